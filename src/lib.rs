@@ -1,1 +1,5 @@
 //! Runs Laya, a model that answers typed questions about a text in one forward pass.
+
+pub mod backend;
+pub mod checkpoint;
+pub mod model;

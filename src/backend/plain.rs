@@ -1,0 +1,233 @@
+//! The operations in stock candle, on any device. Every tuned operation is tested against its twin
+//! here, and this backend is tested against upstream.
+
+use std::ops::Range;
+
+use candle_core::{D, DType, Device, Tensor};
+use candle_nn::ops::{layer_norm, softmax_last_dim};
+
+use super::{Activation, Attention, Backend, LinearWeights, NormWeights, Readout, Result, Role};
+use crate::{
+    checkpoint::Weight,
+    model::{Batch, HEAD_DIM},
+};
+
+/// Queries that attend at once. It bounds the scores of a long row to `[heads, 128, keys]`.
+const QUERY_BLOCK: usize = 128;
+
+/// The plain backend.
+pub struct Plain {
+    device: Device,
+    dtype: DType,
+    resident: bool,
+}
+
+impl Plain {
+    /// Keeps the weights on `device` and multiplies in `dtype`.
+    pub fn new(device: Device, dtype: DType) -> Self {
+        Self { device, dtype, resident: true }
+    }
+
+    /// Computes in f32 and widens one layer at a time, so that it takes little memory.
+    pub fn reference(device: Device) -> Self {
+        Self { device, dtype: DType::F32, resident: false }
+    }
+
+    fn upload(&self, weight: &Weight, dtype: DType) -> Result<Tensor> {
+        let tensor = weight.to_tensor(&self.device)?.to_dtype(dtype)?;
+        weight.release();
+        Ok(tensor)
+    }
+
+    /// `linear(x)` in f32.
+    fn apply(&self, linear: &Linear, x: &Tensor) -> Result<Tensor> {
+        let weight = match &linear.resident {
+            Some(weight) => weight.clone(),
+            None => self.upload(&linear.stored, self.dtype)?,
+        };
+        let y = x.to_dtype(self.dtype)?.matmul(&weight.t()?)?.to_dtype(DType::F32)?;
+        Ok(match &linear.bias {
+            Some(bias) => y.broadcast_add(bias)?,
+            None => y,
+        })
+    }
+
+    /// The lines `indices` of `table`. It stays on the host, since a batch needs little of it.
+    fn look_up(&self, table: &Weight, indices: &[u32]) -> Result<Tensor> {
+        let width = table.shape()[1];
+        let mut lines = vec![0.0; indices.len() * width];
+        for (line, &index) in lines.chunks_exact_mut(width).zip(indices) {
+            table.read(index as usize * width, line);
+        }
+        Ok(Tensor::from_vec(lines, (indices.len(), width), &self.device)?)
+    }
+
+    fn indices(&self, indices: &[u32]) -> Result<Tensor> {
+        Ok(Tensor::new(indices, &self.device)?)
+    }
+
+    /// `[queries, keys]`: 0 where the query sees the key, else minus infinity.
+    fn mask(
+        &self,
+        batch: &Batch,
+        queries: Range<usize>,
+        keys: Range<usize>,
+        window: Option<usize>,
+    ) -> Result<Tensor> {
+        let shape = (queries.len(), keys.len());
+        let pairs = queries.flat_map(|query| keys.clone().map(move |key| batch.sees(query, key, window)));
+        let values = pairs.map(|sees| if sees { 0.0 } else { f32::NEG_INFINITY }).collect();
+        Ok(Tensor::from_vec(values, shape, &self.device)?)
+    }
+}
+
+/// A layer norm on the plain backend.
+pub struct Norm {
+    weight: Tensor,
+    /// Zeros where the checkpoint has none: candle's fused norm needs one.
+    bias: Tensor,
+    eps: f32,
+}
+
+impl Norm {
+    fn apply(&self, x: &Tensor) -> Result<Tensor> {
+        Ok(layer_norm(&x.contiguous()?, &self.weight, &self.bias, self.eps)?)
+    }
+}
+
+/// A linear layer on the plain backend.
+pub struct Linear {
+    stored: Weight,
+    resident: Option<Tensor>,
+    bias: Option<Tensor>,
+    role: Role,
+}
+
+/// `x` is `[heads, tokens, 64]` and `angles` is `[tokens, 64]`.
+fn rotate(x: &Tensor, angles: &Tensor) -> Result<Tensor> {
+    let half = |index: usize| angles.narrow(1, index * HEAD_DIM / 2, HEAD_DIM / 2)?.contiguous();
+    Ok(candle_nn::rotary_emb::rope(&x.unsqueeze(0)?, &half(0)?, &half(1)?)?.squeeze(0)?)
+}
+
+/// `q`, `k` and `v` are `[heads, tokens, 64]`, and so is the result.
+fn mix(q: &Tensor, k: &Tensor, v: &Tensor, mask: Option<Tensor>) -> Result<Tensor> {
+    let scores = (q.matmul(&k.t()?)? / (HEAD_DIM as f64).sqrt())?;
+    let scores = match mask {
+        Some(mask) => scores.broadcast_add(&mask)?,
+        None => scores,
+    };
+    Ok(softmax_last_dim(&scores)?.matmul(v)?)
+}
+
+impl Backend for Plain {
+    type Table = Weight;
+    type Norm = Norm;
+    type Linear = Linear;
+    type Rotary = Tensor;
+    type Pass<'a> = &'a Batch;
+    type Stream = Tensor;
+    type Hidden = Tensor;
+
+    fn table(&self, weight: Weight) -> Result<Weight> {
+        Ok(weight)
+    }
+
+    fn norm(&self, weights: NormWeights) -> Result<Norm> {
+        let weight = self.upload(&weights.weight, DType::F32)?;
+        let bias = match weights.bias {
+            Some(bias) => self.upload(&bias, DType::F32)?,
+            None => weight.zeros_like()?,
+        };
+        Ok(Norm { weight, bias, eps: weights.eps })
+    }
+
+    fn linear(&self, weights: LinearWeights) -> Result<Linear> {
+        Ok(Linear {
+            resident: self.resident.then(|| self.upload(&weights.weight, self.dtype)).transpose()?,
+            bias: weights.bias.map(|bias| self.upload(&bias, DType::F32)).transpose()?,
+            stored: weights.weight,
+            role: weights.role,
+        })
+    }
+
+    fn rotary(&self, table: Vec<f32>) -> Result<Tensor> {
+        Ok(Tensor::from_vec(table, ((), HEAD_DIM), &self.device)?)
+    }
+
+    fn execute(
+        &self,
+        batch: &Batch,
+        network: impl Fn(&Self, &&Batch) -> Result<(Tensor, Tensor)> + Sync,
+    ) -> Result<Readout> {
+        let (stream, scorer) = network(self, &batch)?;
+        Ok(Readout { stream: stream.flatten_all()?.to_vec1()?, scorer: scorer.flatten_all()?.to_vec1()? })
+    }
+
+    fn embed(&self, batch: &&Batch, table: &Weight, norm: &Norm) -> Result<Tensor> {
+        norm.apply(&self.look_up(table, &batch.ids)?)
+    }
+
+    fn attend(
+        &self,
+        batch: &&Batch,
+        x: &Tensor,
+        norm: Option<&Norm>,
+        qkv: &Linear,
+        attention: Attention<Tensor>,
+    ) -> Result<Tensor> {
+        let normed = norm.map_or(Ok(x.clone()), |norm| norm.apply(x))?;
+        let qkv = self.apply(qkv, &normed)?.reshape((batch.ids.len(), 3, (), HEAD_DIM))?;
+        let part = |index: usize| qkv.get_on_dim(1, index)?.transpose(0, 1)?.contiguous();
+        let (mut q, mut k, v) = (part(0)?, part(1)?, part(2)?);
+        match attention {
+            Attention::Encoder { rotary, .. } => {
+                let angles = rotary.index_select(&self.indices(&batch.positions)?, 0)?;
+                (q, k) = (rotate(&q, &angles)?, rotate(&k, &angles)?);
+            }
+            Attention::Head => {}
+            Attention::Picks => q = q.index_select(&self.indices(&batch.picks)?, 1)?,
+        }
+
+        let lines = |x: &Tensor, range: &Range<usize>| x.narrow(1, range.start, range.len());
+        let mut blocks = Vec::new();
+        for row in &batch.rows {
+            let all = if matches!(attention, Attention::Picks) { &row.picks } else { &row.tokens };
+            for start in all.clone().step_by(QUERY_BLOCK) {
+                let queries = start..all.end.min(start + QUERY_BLOCK);
+                let (keys, mask) = match attention {
+                    Attention::Encoder { window, .. } if window.is_some() || row.slack > 0 => {
+                        let keys = row.keys(queries.clone(), window);
+                        (keys.clone(), Some(self.mask(batch, queries.clone(), keys, window)?))
+                    }
+                    _ => (row.tokens.clone(), None),
+                };
+                blocks.push(mix(&lines(&q, &queries)?, &lines(&k, &keys)?, &lines(&v, &keys)?, mask)?);
+            }
+        }
+        Ok(Tensor::cat(&blocks, 1)?.transpose(0, 1)?.flatten_from(1)?)
+    }
+
+    fn project(&self, _: &&Batch, x: &Tensor, norm: &Norm, up: &Linear) -> Result<Tensor> {
+        let y = self.apply(up, &norm.apply(x)?)?;
+        Ok(match up.role {
+            Role::Up(Activation::Geglu) => {
+                let halves = y.chunk(2, D::Minus1)?;
+                (halves[0].gelu_erf()? * &halves[1])?
+            }
+            Role::Up(Activation::Relu) => y.relu()?,
+            _ => y.gelu_erf()?,
+        })
+    }
+
+    fn add_linear(&self, _: &&Batch, x: Tensor, hidden: Tensor, linear: &Linear) -> Result<Tensor> {
+        Ok((x + self.apply(linear, &hidden)?)?)
+    }
+
+    fn add_kind(&self, batch: &&Batch, x: Tensor, norm: &Norm, table: &Weight) -> Result<Tensor> {
+        Ok((norm.apply(&x)? + self.look_up(table, &batch.kinds)?)?)
+    }
+
+    fn pick(&self, batch: &&Batch, x: Tensor) -> Result<Tensor> {
+        Ok(x.index_select(&self.indices(&batch.picks)?, 0)?)
+    }
+}
