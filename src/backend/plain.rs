@@ -1,10 +1,10 @@
 //! The operations in stock candle, on any device. Every tuned operation is tested against its twin
 //! here, and this backend is tested against upstream.
 
-use std::ops::Range;
+use std::{cell::RefCell, ops::Range};
 
-use candle_core::{D, DType, Device, Tensor};
-use candle_nn::ops::{layer_norm, softmax_last_dim};
+use candle_core::{D, DType, Device, Tensor, Var};
+use candle_nn::ops::{layer_norm, layer_norm_slow, softmax, softmax_last_dim};
 
 use super::{Activation, Attention, Backend, LinearWeights, NormWeights, Readout, Result, Role};
 use crate::{
@@ -20,23 +20,39 @@ pub struct Plain {
     device: Device,
     dtype: DType,
     resident: bool,
+    /// When training, every tensor that was loaded, by its name in the checkpoint.
+    variables: Option<RefCell<Vec<(String, Var)>>>,
 }
 
 impl Plain {
     /// Keeps the weights on `device` and multiplies in `dtype`.
     pub fn new(device: Device, dtype: DType) -> Self {
-        Self { device, dtype, resident: true }
+        Self { device, dtype, resident: true, variables: None }
     }
 
     /// Computes in f32 and widens one layer at a time, so that it takes little memory.
     pub fn reference(device: Device) -> Self {
-        Self { device, dtype: DType::F32, resident: false }
+        Self { device, dtype: DType::F32, resident: false, variables: None }
     }
 
-    fn upload(&self, weight: &Weight, dtype: DType) -> Result<Tensor> {
+    /// Computes in f32 and holds norms and linear layers as variables, which gradients reach.
+    pub fn trainable(device: Device) -> Self {
+        Self { variables: Some(RefCell::default()), ..Self::new(device, DType::F32) }
+    }
+
+    /// The variables loaded so far, by their names in the checkpoint.
+    pub fn variables(&self) -> Vec<(String, Var)> {
+        self.variables.as_ref().map_or(Vec::new(), |variables| variables.borrow().clone())
+    }
+
+    /// Copies `weight` to the device, as a variable if this backend is trainable.
+    pub(crate) fn upload(&self, weight: &Weight, dtype: DType) -> Result<Tensor> {
         let tensor = weight.to_tensor(&self.device)?.to_dtype(dtype)?;
         weight.release();
-        Ok(tensor)
+        let Some(variables) = &self.variables else { return Ok(tensor) };
+        let variable = Var::from_tensor(&tensor)?;
+        variables.borrow_mut().push((weight.name().to_owned(), variable.clone()));
+        Ok(variable.into_inner())
     }
 
     /// `linear(x)` in f32.
@@ -91,7 +107,9 @@ pub struct Norm {
 
 impl Norm {
     fn apply(&self, x: &Tensor) -> Result<Tensor> {
-        Ok(layer_norm(&x.contiguous()?, &self.weight, &self.bias, self.eps)?)
+        // The fused norm has no backward pass, and would silently stop gradients.
+        let norm = if self.weight.track_op() { layer_norm_slow } else { layer_norm };
+        Ok(norm(&x.contiguous()?, &self.weight, &self.bias, self.eps)?)
     }
 }
 
@@ -116,7 +134,9 @@ fn mix(q: &Tensor, k: &Tensor, v: &Tensor, mask: Option<Tensor>) -> Result<Tenso
         Some(mask) => scores.broadcast_add(&mask)?,
         None => scores,
     };
-    Ok(softmax_last_dim(&scores)?.matmul(v)?)
+    // Nor has the fused softmax a backward pass.
+    let weights = if scores.track_op() { softmax(&scores, D::Minus1) } else { softmax_last_dim(&scores) };
+    Ok(weights?.matmul(v)?)
 }
 
 impl Backend for Plain {

@@ -32,6 +32,9 @@ pub struct Batch {
     pub picks: Vec<u32>,
     /// Where each row lies.
     pub rows: Vec<Extent>,
+    /// The pass skips the head's layers and picks every token, so no recording of the usual
+    /// network can stand in for it.
+    pub encoder_only: bool,
 }
 
 /// Where one row lies in a [`Batch`].
@@ -63,6 +66,13 @@ impl Batch {
             batch.push(row);
         }
         batch
+    }
+
+    /// The same rows with every token picked, for a pass that ends after the encoder.
+    pub(super) fn for_encoder(mut self) -> Self {
+        self.picks = (0..self.ids.len() as u32).collect();
+        self.rows.iter_mut().for_each(|row| row.picks = row.tokens.clone());
+        Self { encoder_only: true, ..self }
     }
 
     /// Whether, in the encoder, token `query` attends to token `key` of the same row.

@@ -1,6 +1,6 @@
 //! Which tensor of a checkpoint goes where in the model.
 
-use super::{HEAD_DIM, KINDS, Layer, Model, Network, outputs::Outputs};
+use super::{HEAD_DIM, Head, KINDS, Layer, Model, Network, outputs::Outputs};
 use crate::{
     backend::{Activation, Backend, LinearWeights, NormWeights, Result, Role},
     checkpoint::{Config, Weights},
@@ -15,7 +15,6 @@ impl<B: Backend> Model<B> {
         let shape = &config.encoder;
         let (width, mlp_width) = (shape.width, shape.mlp_width);
         let encoder = Part { backend: &backend, weights, width, biased: false, eps: shape.norm_eps };
-        let head = Part { biased: true, eps: HEAD_NORM_EPS, ..encoder };
 
         let encoder_layer = |(index, &sliding): (usize, &bool)| {
             let name = |suffix: &str| format!("encoder.layers.{index}.{suffix}");
@@ -29,6 +28,34 @@ impl<B: Backend> Model<B> {
             };
             Ok((layer, sliding.then_some(shape.window)))
         };
+
+        let embeddings =
+            weights.get("encoder.embeddings.tok_embeddings.weight", &[shape.vocabulary, width])?;
+        let network = Network {
+            embeddings: backend.table(embeddings)?,
+            embedding_norm: encoder.norm("encoder.embeddings.norm.")?,
+            full_rotary: backend.rotary(rotary_table(shape.full_theta, shape.max_positions))?,
+            sliding_rotary: backend.rotary(rotary_table(shape.sliding_theta, shape.max_positions))?,
+            encoder: shape.sliding.iter().enumerate().map(encoder_layer).collect::<Result<_>>()?,
+            final_norm: encoder.norm("encoder.final_norm.")?,
+            kinds: backend.table(weights.get("type_emb.weight", &[KINDS, width])?)?,
+            head: Head::load(config, weights, &backend)?,
+        };
+        let outputs = Outputs::load(weights, width, config.actions)?;
+        Ok(Self {
+            network,
+            outputs,
+            vocabulary: shape.vocabulary,
+            max_positions: shape.max_positions,
+            backend,
+        })
+    }
+}
+
+impl<B: Backend> Head<B> {
+    pub(super) fn load(config: &Config, weights: &Weights, backend: &B) -> Result<Self> {
+        let width = config.encoder.width;
+        let head = Part { backend, weights, width, biased: true, eps: HEAD_NORM_EPS };
         let head_layer = |index: usize| {
             let name = |suffix: &str| format!("head.layers.{index}.{suffix}");
             Ok(Layer {
@@ -44,28 +71,10 @@ impl<B: Backend> Model<B> {
                 down: head.linear(&name("linear2."), [width, 4 * width], Role::Down)?,
             })
         };
-
-        let embeddings =
-            weights.get("encoder.embeddings.tok_embeddings.weight", &[shape.vocabulary, width])?;
-        let network = Network {
-            embeddings: backend.table(embeddings)?,
-            embedding_norm: encoder.norm("encoder.embeddings.norm.")?,
-            full_rotary: backend.rotary(rotary_table(shape.full_theta, shape.max_positions))?,
-            sliding_rotary: backend.rotary(rotary_table(shape.sliding_theta, shape.max_positions))?,
-            encoder: shape.sliding.iter().enumerate().map(encoder_layer).collect::<Result<_>>()?,
-            final_norm: encoder.norm("encoder.final_norm.")?,
-            kinds: backend.table(weights.get("type_emb.weight", &[KINDS, width])?)?,
-            head: (0..config.head_layers).map(head_layer).collect::<Result<_>>()?,
+        Ok(Self {
+            layers: (0..config.head_layers).map(head_layer).collect::<Result<_>>()?,
             scorer_norm: head.norm("scorer.0.")?,
             scorer: head.linear("scorer.1.", [width, width], Role::Up(Activation::Gelu))?,
-        };
-        let outputs = Outputs::load(weights, width, config.actions)?;
-        Ok(Self {
-            network,
-            outputs,
-            vocabulary: shape.vocabulary,
-            max_positions: shape.max_positions,
-            backend,
         })
     }
 }

@@ -4,10 +4,12 @@
 mod batch;
 mod load;
 mod outputs;
+mod trainable;
 
 pub use batch::{Batch, Extent, Row};
 pub use load::rotary_table;
 pub use outputs::{Logits, softmax};
+pub use trainable::TrainableHead;
 
 use crate::backend::{Attention, Backend, Error, Result};
 
@@ -20,6 +22,11 @@ const KINDS: usize = 3;
 pub trait Forward: Send {
     /// The logits of each row, in one pass.
     fn forward(&mut self, rows: &[Row]) -> Result<Vec<Logits>>;
+
+    /// What the head would read of `rows`, packed end to end: `[tokens, width]`.
+    fn encode(&mut self, _rows: &[Row]) -> Result<Vec<f32>> {
+        Err(Error::Unavailable("this model does not give out its encoder's output".into()))
+    }
 }
 
 /// A checkpoint's weights on one backend.
@@ -41,7 +48,12 @@ struct Network<B: Backend> {
     encoder: Vec<(Layer<B>, Option<usize>)>,
     final_norm: B::Norm,
     kinds: B::Table,
-    head: Vec<Layer<B>>,
+    head: Head<B>,
+}
+
+/// The decision head, as far as it runs on the device.
+struct Head<B: Backend> {
+    layers: Vec<Layer<B>>,
     scorer_norm: B::Norm,
     scorer: B::Linear,
 }
@@ -83,10 +95,12 @@ impl<B: Backend> Network<B> {
         }
         ops.add_kind(pass, x, &self.final_norm, &self.kinds)
     }
+}
 
+impl<B: Backend> Head<B> {
     /// The head's output and the scorer's hidden layer, both `[picks, width]`.
     fn decide(&self, ops: &B, pass: &B::Pass<'_>, mut x: B::Stream) -> Result<(B::Stream, B::Hidden)> {
-        let x = match self.head.split_last() {
+        let x = match self.layers.split_last() {
             None => ops.pick(pass, x)?,
             Some((last, earlier)) => {
                 for layer in earlier {
@@ -95,6 +109,11 @@ impl<B: Backend> Network<B> {
                 last.run(ops, pass, x, Attention::Picks)?
             }
         };
+        self.read_out(ops, pass, x)
+    }
+
+    /// `x` and the scorer's hidden layer for it.
+    fn read_out(&self, ops: &B, pass: &B::Pass<'_>, x: B::Stream) -> Result<(B::Stream, B::Hidden)> {
         let scorer = ops.project(pass, &x, &self.scorer_norm, &self.scorer)?;
         Ok((x, scorer))
     }
@@ -132,7 +151,19 @@ impl<B: Backend> Forward for Model<B> {
         rows.iter().try_for_each(|row| self.check(row))?;
         let (ops, network, batch) = (&self.backend, &self.network, Batch::pack(rows));
         let readout =
-            ops.execute(&batch, |ops, pass| network.decide(ops, pass, network.encode(ops, pass)?))?;
+            ops.execute(&batch, |ops, pass| network.head.decide(ops, pass, network.encode(ops, pass)?))?;
         Ok(batch.rows.iter().map(|row| self.outputs.logits(&readout, row.picks.clone())).collect())
+    }
+
+    fn encode(&mut self, rows: &[Row]) -> Result<Vec<f32>> {
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        rows.iter().try_for_each(|row| self.check(row))?;
+        let (ops, network, batch) = (&self.backend, &self.network, Batch::pack(rows).for_encoder());
+        let readout = ops.execute(&batch, |ops, pass| {
+            network.head.read_out(ops, pass, ops.pick(pass, network.encode(ops, pass)?)?)
+        })?;
+        Ok(readout.stream)
     }
 }
