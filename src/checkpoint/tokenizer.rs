@@ -1,6 +1,10 @@
 //! A checkpoint's tokenizer, with its special tokens looked up and nothing cut or padded.
 
 use serde_json::Value;
+use tokenizers::{
+    DecoderWrapper, Model, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper, TokenizerImpl,
+    models::bpe::BPE,
+};
 
 use super::{Error, File};
 
@@ -17,9 +21,14 @@ pub struct Tokenizer {
 }
 
 impl Tokenizer {
-    pub(super) fn parse(tokenizer: &File, config: &File) -> Result<Self, Error> {
-        let mut inner =
-            tokenizers::Tokenizer::from_bytes(&tokenizer.bytes).map_err(|error| tokenizer.invalid(error))?;
+    pub(super) fn parse(tokenizer: &File, config: &File, vocabulary: usize) -> Result<Self, Error> {
+        let mut inner = deserialize(&tokenizer.text()).map_err(|error| tokenizer.invalid(error))?;
+        let added = inner.get_added_vocabulary().get_added_tokens_decoder().keys().max();
+        let tokens = inner.get_model().get_vocab_size().max(added.map_or(0, |id| *id as usize + 1));
+        if tokens > vocabulary {
+            let reason = format!("it has {tokens} tokens, and the encoder's vocab_size is {vocabulary}");
+            return Err(tokenizer.invalid(reason));
+        }
         // A checkpoint fine-tuned by upstream stores a 48-token truncation.
         inner.with_padding(None).with_truncation(None).map_err(|error| tokenizer.invalid(error))?;
 
@@ -39,4 +48,12 @@ impl Tokenizer {
     pub fn encode(&self, text: &str) -> tokenizers::Result<Vec<u32>> {
         Ok(self.inner.encode_fast(text.replace(&self.mask_text, " "), false)?.get_ids().to_vec())
     }
+}
+
+/// Reads `tokenizer.json`. Every published one is a BPE, and saying so spares the library from building
+/// the vocabulary as a JSON tree twice over to find that out.
+fn deserialize(json: &str) -> serde_json::Result<tokenizers::Tokenizer> {
+    type Bpe =
+        TokenizerImpl<BPE, NormalizerWrapper, PreTokenizerWrapper, PostProcessorWrapper, DecoderWrapper>;
+    serde_json::from_str::<Bpe>(json).map(Into::into).or_else(|_| serde_json::from_str(json))
 }

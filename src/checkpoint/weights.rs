@@ -7,7 +7,7 @@ use memmap2::Mmap;
 use safetensors::{Dtype, SafeTensors, tensor::Metadata};
 use sha2::{Digest, Sha256};
 
-use super::Error;
+use super::{Error, hex};
 
 enum Storage {
     Mapped(Mmap),
@@ -38,7 +38,7 @@ impl Weights {
     /// Maps a safetensors file.
     pub fn open(path: &Path) -> Result<Self, Error> {
         let name = path.display().to_string();
-        let unreadable = |source| Error::Unreadable { file: name.clone(), source };
+        let unreadable = |cause| Error::unreadable(path, cause);
         let file = std::fs::File::open(path).map_err(unreadable)?;
         // SAFETY: checkpoints are replaced by renaming and never written in place.
         let map = unsafe { Mmap::map(&file) }.map_err(unreadable)?;
@@ -70,7 +70,7 @@ impl Weights {
         for part in bytes.chunks(bytes.len().div_ceil(32)) {
             digest.update(&part[part.len().saturating_sub(1024)..]);
         }
-        let identity = digest.finalize()[..16].iter().map(|byte| format!("{byte:02x}")).collect();
+        let identity = hex(&digest.finalize()[..16]);
         Ok(Self { file, storage: Arc::new(storage), metadata, data_start, identity })
     }
 
