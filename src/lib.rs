@@ -2,5 +2,9 @@
 
 pub mod backend;
 pub mod checkpoint;
+pub mod engine;
 pub mod model;
+pub mod prompt;
 pub mod protocol;
+
+pub use engine::{Engine, Settings};

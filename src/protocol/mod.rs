@@ -19,6 +19,7 @@ pub use error::{Detail, Error, ErrorBody, ErrorKind, Step, Violation};
 pub use options::{MinConfidence, Options, Overflow};
 pub use python::python_repr;
 pub use question::{Alternative, Kind, Question, Questions, Text, bucket};
+pub(crate) use reply::first_largest;
 pub use reply::{
     Abstention, Action, Answer, BatchReply, Collapsed, Decision, Reply, Routing, TotalUsage, Tournament,
     Usage, Window, jev_confidence, round,

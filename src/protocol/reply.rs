@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Kind, Text};
 
 /// The answers about one state.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[cfg_attr(feature = "app", derive(utoipa::ToSchema))]
 pub struct Reply {
     /// The checkpoint that answered.
@@ -268,8 +268,7 @@ pub fn jev_confidence(kind: Kind, weights: &[f64]) -> f64 {
         return 1.0;
     }
     let (count, total) = (weights.len() as f64, weights.iter().sum::<f64>());
-    let top =
-        (0..weights.len()).fold(0, |top, index| if weights[index] > weights[top] { index } else { top });
+    let top = first_largest(weights);
     let confidence = if kind == Kind::Score {
         let spread: f64 = weights.iter().enumerate().map(|(i, w)| w / total * i.abs_diff(top) as f64).sum();
         let even: f64 = (0..weights.len()).map(|i| (i as f64 - (count - 1.0) / 2.0).abs()).sum();
@@ -278,4 +277,9 @@ pub fn jev_confidence(kind: Kind, weights: &[f64]) -> f64 {
         (weights[top] / total - 1.0 / count) / (1.0 - 1.0 / count)
     };
     confidence.clamp(0.0, 1.0)
+}
+
+/// The index of the largest weight, the first on a tie.
+pub(crate) fn first_largest(weights: &[f64]) -> usize {
+    (0..weights.len()).fold(0, |top, index| if weights[index] > weights[top] { index } else { top })
 }

@@ -1,0 +1,116 @@
+//! Which checkpoint answers a state: `model`, then `task`, a known workflow, `lang`, `lang_guess`,
+//! and last the state's own language. Reasons are worded as upstream's wherever it has the rule.
+
+use super::Settings;
+use crate::{
+    checkpoint::{DEFAULT_REPO, ENGLISH, MULTILINGUAL, Source, TYPED_DECISIONS},
+    protocol::{Dialect, Error, ErrorKind, Options, Questions, Routing, State, python_repr},
+};
+
+/// The question ids that `typed-decisions` was tuned on.
+const WORKFLOWS: [(&str, [&str; 5]); 4] = [
+    ("agent_trace_observability", ["action", "needs_review", "outcome", "risk", "urgency"]),
+    ("customer_service", ["action", "category", "churn_risk", "needs_human", "urgency"]),
+    ("invoice_processing", ["discrepancy_severity", "disposition", "duplicate", "matches_order", "urgency"]),
+    ("security_incidents", ["credential_compromise", "disposition", "severity", "true_positive", "urgency"]),
+];
+/// The most characters of a client's name or language code that a reply repeats.
+const QUOTED_CHARS: usize = 256;
+
+pub struct Chooser {
+    pub source: Source,
+    pub preload: Vec<String>,
+    default: String,
+    dialect: Dialect,
+    /// `typed-decisions`, if it is to answer its workflows unasked.
+    workflow_model: Option<String>,
+}
+
+impl Chooser {
+    pub fn new(source: Source, settings: &Settings) -> Result<Self, Error> {
+        let named = |name: &String, setting: &str| {
+            source.resolve(name).map(String::from).ok_or_else(|| unknown(&source, name).within(setting))
+        };
+        let held = |name| source.resolve(name).map(String::from);
+        let usual = if settings.dialect == Dialect::Laya { MULTILINGUAL } else { ENGLISH };
+        let default = match &settings.default_model {
+            Some(name) => named(name, "LAYA_DEFAULT_MODEL")?,
+            None => held(usual).unwrap_or_else(|| source.names()[0].into()),
+        };
+        let mut preload: Vec<String> = match (&settings.preload, source.single()) {
+            (Some(names), _) => {
+                names.iter().map(|name| named(name, "LAYA_MODELS")).collect::<Result<_, _>>()?
+            }
+            (None, Some(single)) => vec![single.into()],
+            (None, None) => [ENGLISH, MULTILINGUAL].into_iter().filter_map(held).collect(),
+        };
+        preload.sort();
+        preload.dedup();
+        let workflow_model = held(TYPED_DECISIONS).filter(|_| settings.auto_task);
+        Ok(Self { source, preload, default, dialect: settings.dialect, workflow_model })
+    }
+
+    /// How many checkpoints automatic choice can reach.
+    pub fn reachable(&self) -> usize {
+        let reaches = |name: &&str| {
+            [ENGLISH, MULTILINGUAL, &self.default].contains(name)
+                || self.workflow_model.as_deref() == Some(name)
+        };
+        self.source.names().into_iter().filter(reaches).count()
+    }
+
+    /// The checkpoint that `model` names, or `None` if it leaves the choice open.
+    pub fn resolve(&self, model: &str) -> Result<Option<&str>, Error> {
+        if let Some(name) = self.source.resolve(model) {
+            return Ok(Some(name));
+        }
+        let name = model.trim().to_lowercase();
+        let is_jev = name.rsplit('/').next().is_some_and(|last| last.starts_with("jev"));
+        // Upstream refuses an unknown name only if it looks like a path.
+        let is_ignored =
+            self.dialect == Dialect::Laya && !name.starts_with(['.', '~']) && !name.contains(['/', '\\']);
+        if is_jev || is_ignored || ["", "auto", DEFAULT_REPO].contains(&name.as_str()) {
+            return Ok(None);
+        }
+        Err(unknown(&self.source, model))
+    }
+
+    pub fn choose(&self, _: &State, questions: &Questions, options: &Options) -> Result<Routing, Error> {
+        let model = options.model.as_deref().unwrap_or_default();
+        if let Some(name) = self.resolve(model).map_err(|error| error.within("model"))? {
+            return Ok(self.routing(name, format!("explicit model={}", quoted(name))));
+        }
+        if let Some(task) = options.task.as_deref().filter(|task| !task.trim().is_empty()) {
+            let name = self.source.resolve(task).ok_or_else(|| unknown(&self.source, task).within("task"))?;
+            return Ok(self.routing(name, format!("explicit task={}", quoted(task))));
+        }
+        let has_ids =
+            |ids: &[&str]| ids.len() == questions.len() && ids.iter().all(|&id| questions.contains_key(id));
+        let workflow = WORKFLOWS.iter().find(|(_, ids)| has_ids(ids)).map(|(workflow, _)| *workflow);
+        let routing = match (self.source.single(), workflow, &self.workflow_model) {
+            (Some(single), ..) => self.routing(single, "the only checkpoint of its repo".into()),
+            (None, Some(workflow), Some(name)) => {
+                self.routing(name, format!("question ids match the '{workflow}' typed-decisions workflow"))
+            }
+            _ => self.routing(&self.default, "the default checkpoint".into()),
+        };
+        Ok(Routing { workflow, ..routing })
+    }
+
+    fn routing(&self, name: &str, reason: String) -> Routing {
+        Routing { model: name.into(), repo: self.source.repo(name), reason, ..Routing::default() }
+    }
+}
+
+fn unknown(source: &Source, name: &str) -> Error {
+    let message = format!(
+        "no checkpoint is called {}; use one of {}, or leave it out",
+        quoted(name),
+        source.names().join(", ")
+    );
+    Error::new(ErrorKind::UnknownModel, message)
+}
+
+fn quoted(text: &str) -> String {
+    python_repr(&text.chars().take(QUOTED_CHARS).collect::<String>())
+}
