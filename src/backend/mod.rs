@@ -1,16 +1,22 @@
 //! The operations that the model needs, on each device, and the choice among them.
 
+mod cache;
+mod check;
+pub mod cpu;
 mod ops;
 mod options;
 pub mod plain;
+mod probes;
+mod select;
 
+pub use cache::Cache;
+pub use check::{Check, mean_gap};
 pub use ops::{Activation, Attention, Backend, LinearWeights, NormWeights, Readout, Role};
 pub use options::{Device, Options, Precision};
+pub use probes::Probes;
+pub use select::load;
 
-use crate::{
-    checkpoint::{self, Checkpoint},
-    model::{Forward, Model},
-};
+use crate::{checkpoint, model::Forward};
 
 /// Loading or running a model failed.
 #[derive(Debug, thiserror::Error)]
@@ -51,19 +57,13 @@ pub struct Report {
     pub path: String,
     /// The tokens in a pass from which a larger one costs no less for each token.
     pub batch_tokens: usize,
+    /// The self-check of each faster path that was passed over, then this one's unless it is exact.
+    pub checks: Vec<Check>,
 }
 
-/// Prepares `checkpoint` to run as `options` ask.
-pub fn load(checkpoint: &Checkpoint, options: &Options) -> Result<Loaded> {
-    if !matches!(
-        (options.device, options.precision),
-        (Device::Auto | Device::Cpu, Precision::Auto | Precision::F32)
-    ) {
-        return Err(Error::Unavailable("this build runs on the CPU in f32".into()));
+impl Report {
+    /// A path that has not been checked yet.
+    pub fn new(device: Device, precision: Precision, path: &str, batch_tokens: usize) -> Self {
+        Self { device, precision, path: path.to_owned(), batch_tokens, checks: Vec::new() }
     }
-    let backend = plain::Plain::new(candle_core::Device::Cpu, candle_core::DType::F32);
-    let model = Box::new(Model::load(&checkpoint.config, &checkpoint.weights, backend)?);
-    let report =
-        Report { device: Device::Cpu, precision: Precision::F32, path: "plain".into(), batch_tokens: 512 };
-    Ok(Loaded { model, report })
 }

@@ -26,6 +26,8 @@ pub struct LinearWeights {
     pub bias: Option<Weight>,
     /// What the layer is for, which settles the one operation that it is passed to.
     pub role: Role,
+    /// Only the tokens of [`Batch::picks`] pass through it, so it is worth little speed.
+    pub picks_only: bool,
 }
 
 /// What a linear layer is for.

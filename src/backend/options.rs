@@ -2,6 +2,8 @@
 
 use std::{fmt, num::NonZeroUsize, path::PathBuf, str::FromStr};
 
+use super::cpu::Isa;
+
 /// Where and how exactly a model should run.
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -11,6 +13,8 @@ pub struct Options {
     pub precision: Precision,
     /// CPU threads; by default, as many as the affinity mask and the CPU quota allow.
     pub threads: Option<NonZeroUsize>,
+    /// The CPU's instruction set; by default, the widest that it has.
+    pub isa: Option<Isa>,
     /// Where prepared weights and self-check verdicts are kept; `None` keeps nothing.
     pub cache: Option<PathBuf>,
 }
@@ -19,7 +23,7 @@ impl Default for Options {
     fn default() -> Self {
         let home = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
         let cache = home.or_else(dirs::cache_dir).map(|home| home.join("layad"));
-        Self { device: Device::Auto, precision: Precision::Auto, threads: None, cache }
+        Self { device: Device::Auto, precision: Precision::Auto, threads: None, isa: None, cache }
     }
 }
 

@@ -24,6 +24,7 @@ pub use hub::HubOptions;
 pub use names::{DEFAULT_REPO, ENGLISH, MULTILINGUAL, TINY, TYPED_DECISIONS, canonical_name};
 pub use source::{Pulled, Source, SourceOptions};
 pub use tokenizer::Tokenizer;
+pub(crate) use weights::release;
 pub use weights::{Weight, Weights};
 
 const AGENT_CONFIG: &str = "rl_agent_config.json";
@@ -96,7 +97,7 @@ fn stays_inside(path: &str) -> bool {
     !path.contains(['\\', ':']) && path.split('/').all(|part| !matches!(part, "" | "." | ".."))
 }
 
-fn hex(bytes: &[u8]) -> String {
+pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 

@@ -160,12 +160,17 @@ impl Weight {
 
     /// Gives back the memory that reading this tensor took. It can still be read again.
     pub fn release(&self) {
-        #[cfg(unix)]
         if let Storage::Mapped(map) = &*self.storage {
-            let advice = memmap2::UncheckedAdvice::DontNeed;
-            // SAFETY: the mapping is read-only, so dropped pages come back from the file unchanged.
-            // Failure only leaves them resident.
-            let _ = unsafe { map.unchecked_advise_range(advice, self.range.start, self.range.len()) };
+            release(map, self.range.clone());
         }
     }
+}
+
+/// Gives back the resident pages of `range` in a read-only mapping of a file.
+#[cfg_attr(not(unix), expect(unused_variables))]
+pub(crate) fn release(map: &Mmap, range: Range<usize>) {
+    // SAFETY: dropped pages come back from the file unchanged. Failure only leaves them resident.
+    #[cfg(unix)]
+    let _ =
+        unsafe { map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, range.len()) };
 }

@@ -14,7 +14,8 @@ impl<B: Backend> Model<B> {
     pub fn load(config: &Config, weights: &Weights, backend: B) -> Result<Self> {
         let shape = &config.encoder;
         let (width, mlp_width) = (shape.width, shape.mlp_width);
-        let encoder = Part { backend: &backend, weights, width, biased: false, eps: shape.norm_eps };
+        let encoder =
+            Part { backend: &backend, weights, width, biased: false, picks_only: false, eps: shape.norm_eps };
 
         let encoder_layer = |(index, &sliding): (usize, &bool)| {
             let name = |suffix: &str| format!("encoder.layers.{index}.{suffix}");
@@ -55,26 +56,28 @@ impl<B: Backend> Model<B> {
 impl<B: Backend> Head<B> {
     pub(super) fn load(config: &Config, weights: &Weights, backend: &B) -> Result<Self> {
         let width = config.encoder.width;
-        let head = Part { backend, weights, width, biased: true, eps: HEAD_NORM_EPS };
+        let head = Part { backend, weights, width, biased: true, picks_only: false, eps: HEAD_NORM_EPS };
+        let picked = Part { picks_only: true, ..head };
         let head_layer = |index: usize| {
             let name = |suffix: &str| format!("head.layers.{index}.{suffix}");
+            let rest = if index + 1 == config.head_layers { &picked } else { &head };
             Ok(Layer {
                 attention_norm: Some(head.norm(&name("norm1."))?),
                 qkv: head.linear(&name("self_attn.in_proj_"), [3 * width, width], Role::Qkv)?,
-                attention_out: head.linear(
+                attention_out: rest.linear(
                     &name("self_attn.out_proj."),
                     [width, width],
                     Role::AttentionOut,
                 )?,
                 mlp_norm: head.norm(&name("norm2."))?,
-                up: head.linear(&name("linear1."), [4 * width, width], Role::Up(Activation::Relu))?,
-                down: head.linear(&name("linear2."), [width, 4 * width], Role::Down)?,
+                up: rest.linear(&name("linear1."), [4 * width, width], Role::Up(Activation::Relu))?,
+                down: rest.linear(&name("linear2."), [width, 4 * width], Role::Down)?,
             })
         };
         Ok(Self {
             layers: (0..config.head_layers).map(head_layer).collect::<Result<_>>()?,
             scorer_norm: head.norm("scorer.0.")?,
-            scorer: head.linear("scorer.1.", [width, width], Role::Up(Activation::Gelu))?,
+            scorer: picked.linear("scorer.1.", [width, width], Role::Up(Activation::Gelu))?,
         })
     }
 }
@@ -85,6 +88,7 @@ struct Part<'a, B> {
     weights: &'a Weights,
     width: usize,
     biased: bool,
+    picks_only: bool,
     eps: f32,
 }
 
@@ -99,7 +103,7 @@ impl<B: Backend> Part<'_, B> {
         let weight = self.weights.get(&format!("{prefix}weight"), &shape)?;
         let bias =
             self.biased.then(|| self.weights.get(&format!("{prefix}bias"), &shape[..1])).transpose()?;
-        self.backend.linear(LinearWeights { weight, bias, role })
+        self.backend.linear(LinearWeights { weight, bias, role, picks_only: self.picks_only })
     }
 }
 

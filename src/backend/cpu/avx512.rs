@@ -1,0 +1,143 @@
+//! Matrix products on AVX-512: int8 with VNNI, and bf16. The two differ in one instruction.
+//!
+//! Both multiply four-byte words: four int8 or two bf16 inputs. A panel of weights is stored as
+//! `[words, 64 outputs]`, and six tokens by 64 outputs are summed in 24 registers.
+
+use std::arch::x86_64::*;
+
+use super::block::{BLOCK, Block};
+
+const TOKENS: usize = 6;
+const VECTORS: usize = 4;
+const CACHE_LINE: usize = 64;
+
+/// Proof that this CPU has the instruction for one kind of product.
+#[derive(Clone, Copy)]
+pub(super) struct Kernel(Operands);
+
+#[derive(Clone, Copy)]
+enum Operands {
+    Int8,
+    Bf16,
+}
+
+impl Kernel {
+    /// Unsigned inputs times signed weights, with sums in i32.
+    pub fn int8() -> Option<Self> {
+        is_x86_feature_detected!("avx512vnni").then_some(Self(Operands::Int8))
+    }
+
+    /// bf16 inputs and weights, with sums in f32.
+    pub fn bf16() -> Option<Self> {
+        is_x86_feature_detected!("avx512bf16").then_some(Self(Operands::Bf16))
+    }
+
+    /// Sets `sums[t]` to the line at `lines[t * stride..]` times `panel`, and meanwhile draws
+    /// `ahead` into the cache: weights come from main memory, and are needed again only next pass.
+    pub fn multiply(
+        self,
+        lines: &[u32],
+        stride: usize,
+        panel: &[Block],
+        ahead: &[Block],
+        sums: &mut [Block],
+    ) {
+        assert!(panel.len() <= stride && sums.len() * stride <= lines.len());
+        let steps = sums.len().div_ceil(TOKENS) * panel.len();
+        let pace = size_of_val(ahead).div_ceil(steps).min(CACHE_LINE);
+        for (tile, sums) in sums.chunks_mut(TOKENS).enumerate() {
+            let tile = Tile {
+                lines: &lines[tile * TOKENS * stride..],
+                stride,
+                panel,
+                ahead: ahead.as_ptr().cast::<i8>().wrapping_add(tile * panel.len() * pace),
+                pace,
+            };
+            // SAFETY: `self` proves the features, and the assertion above gives each of `sums` a line.
+            unsafe {
+                match self.0 {
+                    Operands::Int8 => tile.int8(sums),
+                    Operands::Bf16 => tile.bf16(sums),
+                }
+            }
+        }
+    }
+}
+
+/// Turns `[64 outputs, words]` into the order that [`Kernel::multiply`] reads.
+pub(super) fn interleave(lines: &[u32], panel: &mut [u32]) {
+    let words = lines.len() / BLOCK;
+    for (word, outputs) in panel.chunks_exact_mut(BLOCK).enumerate() {
+        for (output, line) in outputs.iter_mut().zip(lines.chunks_exact(words)) {
+            *output = line[word];
+        }
+    }
+}
+
+struct Tile<'a> {
+    lines: &'a [u32],
+    stride: usize,
+    panel: &'a [Block],
+    ahead: *const i8,
+    /// Bytes that `ahead` advances for each word.
+    pace: usize,
+}
+
+impl Tile<'_> {
+    #[target_feature(enable = "avx512f,avx512vnni")]
+    unsafe fn int8(&self, sums: &mut [Block]) {
+        // SAFETY: passed on from the caller.
+        unsafe { self.any_height(sums, |sum, input, weights| _mm512_dpbusd_epi32(sum, input, weights)) }
+    }
+
+    #[target_feature(enable = "avx512f,avx512bf16")]
+    unsafe fn bf16(&self, sums: &mut [Block]) {
+        let dot = |sum, input, weights| {
+            let (input, weights) = (bytemuck::cast(input), bytemuck::cast(weights));
+            _mm512_castps_si512(_mm512_dpbf16_ps(_mm512_castsi512_ps(sum), input, weights))
+        };
+        // SAFETY: passed on from the caller.
+        unsafe { self.any_height(sums, dot) }
+    }
+
+    #[inline(always)]
+    unsafe fn any_height(&self, sums: &mut [Block], dot: impl Fn(__m512i, __m512i, __m512i) -> __m512i) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            match sums.len() {
+                1 => self.run::<1>(sums, dot),
+                2 => self.run::<2>(sums, dot),
+                3 => self.run::<3>(sums, dot),
+                4 => self.run::<4>(sums, dot),
+                5 => self.run::<5>(sums, dot),
+                _ => self.run::<TOKENS>(sums, dot),
+            }
+        }
+    }
+
+    /// # Safety
+    /// The CPU has AVX-512F, and `lines` holds `HEIGHT` lines of at least a word for each of `panel`.
+    #[inline(always)]
+    unsafe fn run<const HEIGHT: usize>(
+        &self,
+        out: &mut [Block],
+        dot: impl Fn(__m512i, __m512i, __m512i) -> __m512i,
+    ) {
+        // SAFETY: by the contract above. A prefetch may name any address.
+        unsafe {
+            let mut sums = [[_mm512_setzero_si512(); VECTORS]; HEIGHT];
+            for (word, weights) in self.panel.iter().enumerate() {
+                _mm_prefetch::<_MM_HINT_T1>(self.ahead.wrapping_add(word * self.pace));
+                let weights: [__m512i; VECTORS] = bytemuck::cast(*weights);
+                for (token, sums) in sums.iter_mut().enumerate() {
+                    let input =
+                        _mm512_set1_epi32(*self.lines.get_unchecked(token * self.stride + word) as i32);
+                    for i in 0..VECTORS {
+                        sums[i] = dot(sums[i], input, weights[i]);
+                    }
+                }
+            }
+            out.copy_from_slice(bytemuck::cast_slice(&sums));
+        }
+    }
+}
