@@ -2,9 +2,13 @@
 
 pub mod backend;
 pub mod checkpoint;
+#[cfg(feature = "app")]
+pub mod cli;
 pub mod engine;
 pub mod model;
 pub mod prompt;
 pub mod protocol;
+#[cfg(feature = "app")]
+pub mod server;
 
 pub use engine::{Engine, Settings};

@@ -42,6 +42,8 @@ pub struct Stats {
     pub rows: u64,
     /// The tokens in them.
     pub tokens: u64,
+    /// The time that they took.
+    pub forward_time: Duration,
     /// Rows that were not run, because an identical one had been.
     pub cache_hits: u64,
 }

@@ -76,9 +76,11 @@ fn attempt(queue: &Queue, resident: &Resident, pass: &[Waiting]) -> Result<(), E
     if rows.is_empty() {
         return Ok(());
     }
+    let start = Instant::now();
     let logits = forward(resident, &rows)?;
     queue.record(|stats| {
         stats.passes += 1;
+        stats.forward_time += start.elapsed();
         stats.rows += rows.len() as u64;
         stats.tokens += rows.iter().map(|row| row.ids.len() as u64).sum::<u64>();
         stats.cache_hits += (pass.len() - rows.len()) as u64;

@@ -1,0 +1,5 @@
+//! The `layad` binary.
+
+fn main() -> std::process::ExitCode {
+    layad::cli::main()
+}

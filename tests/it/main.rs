@@ -1,0 +1,8 @@
+//! Tests of layad as its users meet it. One binary, so that the crate is linked once.
+
+#![cfg(feature = "app")]
+
+mod ask;
+mod server;
+mod sidecar;
+mod support;
