@@ -6,6 +6,10 @@
 //! weights alike, spreads what still stands out over the whole line. None changes the exact product.
 
 use rayon::prelude::*;
+use rten_simd::{
+    Isa, Simd,
+    ops::{BitOps, NumOps},
+};
 
 use super::{
     block::{self, BLOCK, Block},
@@ -108,8 +112,8 @@ fn column_sums(
 /// Rotates `line`, rounds it to `-limit..=limit` and adds `offset`, wrapping. Returns the size of a
 /// step: the products of two lines' integers and steps sum to the product of the lines.
 #[inline(always)]
-pub(super) fn quantise(line: &mut [Block], limit: u8, offset: u8, out: &mut [u8]) -> f32 {
-    let gain = rotate(line);
+pub(super) fn quantise<I: Isa>(isa: I, line: &mut [Block], limit: u8, offset: u8, out: &mut [u8]) -> f32 {
+    let gain = rotate(isa, line);
     let peak = block::reduce(line, f32::abs, |a, b| if a > b { a } else { b });
     let scale = f32::from(limit) / peak.max(1e-30);
     // Adding 1.5 · 2^23 leaves the nearest integer in the low bits.
@@ -128,14 +132,9 @@ pub(super) fn quantise(line: &mut [Block], limit: u8, offset: u8, out: &mut [u8]
 /// An orthogonal transform that mixes all channels, times the gain that it returns. It is the
 /// Hadamard transform; where the width is no power of two, two of them that overlap.
 #[inline(always)]
-fn rotate(line: &mut [Block]) -> f32 {
+fn rotate<I: Isa>(isa: I, line: &mut [Block]) -> f32 {
     for block in line.iter_mut() {
-        butterflies::<1>(block);
-        butterflies::<2>(block);
-        butterflies::<4>(block);
-        butterflies::<8>(block);
-        butterflies::<16>(block);
-        butterflies::<32>(block);
+        hadamard_within(isa, block);
     }
     let span = 1 << line.len().ilog2();
     let gain = (span as f32).sqrt();
@@ -154,12 +153,38 @@ fn rotate(line: &mut [Block]) -> f32 {
     gain * (BLOCK as f32).sqrt()
 }
 
+/// The Hadamard transform of one block's channels, in registers.
 #[inline(always)]
-fn butterflies<const GAP: usize>(block: &mut Block) {
-    let x = block.0;
-    for i in 0..BLOCK {
-        block.0[i] = x[i ^ GAP] + if i & GAP == 0 { x[i] } else { -x[i] };
+fn hadamard_within<I: Isa>(isa: I, block: &mut Block) {
+    let (ops, lanes) = (isa.f32(), isa.f32().len());
+    for part in block.0.chunks_exact_mut(lanes) {
+        let x = butterflies::<I, 2>(isa, butterflies::<I, 1>(isa, ops.load(part)));
+        ops.store(butterflies::<I, 8>(isa, butterflies::<I, 4>(isa, x)), part);
     }
+    for gap in [4, 8, 16, 32] {
+        for at in (0..BLOCK).step_by(lanes) {
+            if gap >= lanes && at & gap == 0 {
+                let (low, high) = (ops.load(&block.0[at..]), ops.load(&block.0[at + gap..]));
+                ops.store(ops.add(low, high), &mut block.0[at..]);
+                ops.store(ops.sub(low, high), &mut block.0[at + gap..]);
+            }
+        }
+    }
+}
+
+/// Sums and differences of lanes that are `GAP` apart, if a vector is that wide.
+#[inline(always)]
+fn butterflies<I: Isa, const GAP: usize>(isa: I, x: I::F32) -> I::F32 {
+    let ops = isa.f32();
+    if GAP >= ops.len() {
+        return x;
+    }
+    // This compiles to one shuffle and a constant.
+    let (values, mut partners, mut signs) = (x.to_array(), [0.0; 16], [0.0; 16]);
+    for lane in 0..ops.len() {
+        (partners[lane], signs[lane]) = (values[lane ^ GAP], if lane & GAP == 0 { 1.0 } else { -1.0 });
+    }
+    ops.mul_add(x, ops.load(&signs), ops.load(&partners))
 }
 
 /// The Hadamard transform across a power of two of blocks, channel by channel.

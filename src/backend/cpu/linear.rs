@@ -108,10 +108,10 @@ impl Packed {
         tasks.for_each_init(
             || block::zeros(input.x.width),
             |line, (task, lines)| {
-                vectorised!(vectors, |_| {
+                vectorised!(vectors, |isa| {
                     for (index, out) in lines.chunks_exact_mut(stride).enumerate() {
                         input.read(first + task * ENCODED_TOGETHER + index, line);
-                        out[stride - TRAILER] = self.terms.encode(self.format, line, out).to_bits();
+                        out[stride - TRAILER] = self.terms.encode(isa, self.format, line, out).to_bits();
                     }
                 });
             },

@@ -50,13 +50,19 @@ impl Terms {
 
     /// Writes one line of input in `format`. Returns its step.
     #[inline(always)]
-    pub fn encode(&self, format: Format, line: &mut [Block], out: &mut [u32]) -> f32 {
+    pub fn encode<I: rten_simd::Isa>(
+        &self,
+        isa: I,
+        format: Format,
+        line: &mut [Block],
+        out: &mut [u32],
+    ) -> f32 {
         let Format::Int8(levels) = format else { return encode_float(format, line, out) };
         for (block, (center, balance)) in line.iter_mut().zip(self.center.iter().zip(&self.balance)) {
             block.merge(center, |x, center| x - center);
             block.merge(balance, |x, balance| x * balance);
         }
-        int8::quantise(line, levels.input, levels.input, bytemuck::cast_slice_mut(out))
+        int8::quantise(isa, line, levels.input, levels.input, bytemuck::cast_slice_mut(out))
     }
 }
 
@@ -98,14 +104,14 @@ pub(super) fn prepare(
         let (mut line, mut centred) = (block::zeros(inputs), block::zeros(inputs));
         for (output, out) in panel.chunks_exact_mut(words).enumerate() {
             block::read(&weights.weight, index * BLOCK + output, &mut line);
-            vectorised!(vectors, |_| {
+            vectorised!(vectors, |isa| {
                 if let Format::Int8(levels) = format {
                     centred.copy_from_slice(&line);
                     block::merge(&mut centred, center, |weight, center| weight * center);
                     scaling.bias.0[output] += block::sum(&centred, |x| x);
                     block::merge(&mut line, balance, |weight, balance| weight / balance);
                     let out = bytemuck::cast_slice_mut(out);
-                    scaling.step.0[output] = int8::quantise(&mut line, levels.weight, 0, out);
+                    scaling.step.0[output] = int8::quantise(isa, &mut line, levels.weight, 0, out);
                     let total: i32 = out.iter().map(|&weight| i32::from(weight as i8)).sum();
                     scaling.offset[output] = total * i32::from(levels.input);
                 } else {
