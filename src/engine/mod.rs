@@ -10,6 +10,8 @@ mod queue;
 mod resident;
 mod scheduler;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod worker;
 
 use std::{panic::AssertUnwindSafe, sync::Arc, thread::JoinHandle};

@@ -10,6 +10,8 @@ mod layout;
 mod plan;
 mod tally;
 mod temperatures;
+#[cfg(test)]
+pub(crate) mod tests;
 mod tokens;
 
 pub(crate) use layout::{Draft, Rules};

@@ -14,6 +14,8 @@ mod request;
 #[cfg(feature = "app")]
 mod schema;
 mod shape;
+#[cfg(test)]
+pub(crate) mod tests;
 
 pub use error::{Detail, Error, ErrorBody, ErrorKind, Step, Violation};
 pub use options::{MinConfidence, Options, Overflow};
