@@ -2,7 +2,7 @@
 //!
 //! This is fair queueing by tokens. Imagine the model working on every job at once, at equal speed:
 //! rows run in the order in which they would finish there. So a short job overtakes a huge one at
-//! once, and the huge one still gets its share however many short ones follow.
+//! once, and the huge one keeps advancing however many short ones follow.
 
 use std::collections::VecDeque;
 
@@ -107,9 +107,9 @@ impl<R> Scheduler<R> {
         let sharers = self.jobs.len() as f64;
         let job = &mut self.jobs[index];
         let (tokens, row) = job.rows.pop_front().expect("a job has a row waiting");
-        // A job that was served late banks no credit, or it could later hold up a short one twice.
-        job.start = job.start.max(self.now) + tokens as f64;
         self.now += tokens as f64 / sharers;
+        // A job that was served late banks no credit, or it could later hold up a short one twice.
+        job.start = self.now.max(job.start + tokens as f64);
         if job.rows.is_empty() {
             self.jobs.remove(index);
         }
