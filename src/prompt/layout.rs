@@ -106,12 +106,12 @@ impl Layout {
         })
     }
 
-    /// Tokenizes `state`. If it is to be scanned, reading stops past `scan_limit` tokens.
+    /// Tokenizes `state`, or enough of it to show that [`Self::least_tokens`] is over `limit`.
     pub async fn read_state(
         &self,
         reader: &mut Reader<'_>,
         state: &State,
-        scan_limit: usize,
+        limit: usize,
     ) -> Result<StateTokens, Error> {
         let (text, end_bytes) = (state.text(), self.trained * END_BYTES_PER_TOKEN);
         let tokens = |ids, unread| StateTokens {
@@ -130,7 +130,8 @@ impl Layout {
         }
         let enough = match self.overflow {
             Overflow::Error => self.ceiling,
-            Overflow::Scan => scan_limit,
+            Overflow::Scan => self.ceiling.max(limit / 2 + self.window),
+            Overflow::Truncate if self.ceiling > limit => limit,
             _ => usize::MAX,
         };
         let state = tokens(reader.state(text, enough).await?, 0);
@@ -142,11 +143,13 @@ impl Layout {
 
     /// The fewest tokens that any question's rows hold for `state`.
     pub fn least_tokens(&self, state: &StateTokens) -> usize {
-        state.ids.len().min(match self.overflow {
-            Overflow::Error | Overflow::Scan => usize::MAX,
-            Overflow::Truncate => self.ceiling,
-            Overflow::Trained | Overflow::BothEnds => self.ceiling.min(self.trained),
-        })
+        let tokens = state.ids.len();
+        match self.overflow {
+            // Windows overlap by half, so all but the ends is read twice.
+            Overflow::Scan if tokens > self.ceiling => 2 * tokens.saturating_sub(self.window),
+            Overflow::Trained | Overflow::BothEnds => tokens.min(self.ceiling).min(self.trained),
+            _ => tokens.min(self.ceiling),
+        }
     }
 
     /// The parts in which a question whose longest head is `head` reads `state`. `None` is all of it.
