@@ -9,6 +9,10 @@ pub mod model;
 pub mod prompt;
 pub mod protocol;
 #[cfg(feature = "app")]
+pub mod proxy;
+#[cfg(feature = "app")]
+pub mod router;
+#[cfg(feature = "app")]
 pub mod server;
 
 pub use engine::{Engine, Settings};

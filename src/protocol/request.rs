@@ -107,6 +107,11 @@ fn object(body: &[u8], dialect: Dialect) -> Result<Json> {
 }
 
 impl State {
+    /// Reads the JSON text of a request's `state`.
+    pub fn parse(json: &[u8]) -> Result<Self> {
+        Self::read(&Json::parse(json, Dialect::Jev)?, Dialect::Jev)
+    }
+
     /// What the model reads.
     pub fn text(&self) -> &str {
         &self.text
