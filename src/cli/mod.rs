@@ -4,8 +4,11 @@
 
 mod ask;
 mod common;
+mod config;
 mod environment;
+mod init;
 mod input;
+mod route;
 mod serve;
 mod sidecar;
 
@@ -36,6 +39,8 @@ struct Cli {
 enum Command {
     Serve(serve::Args),
     Ask(ask::Args),
+    Route(route::Args),
+    Init(init::Args),
     Sidecar(sidecar::Args),
 }
 
@@ -69,6 +74,8 @@ pub fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Serve(args) => serve::run(args),
         Command::Ask(args) => ask::run(args),
+        Command::Route(args) => route::run(args),
+        Command::Init(args) => init::run(args),
         Command::Sidecar(args) => return sidecar::run(args),
     };
     match outcome {

@@ -1,14 +1,17 @@
 //! `layad serve`: listens first, so that a port in use is found at once, and then loads.
 
-use std::{env::VarError, num::NonZeroUsize, pin::pin, sync::Arc, time::Duration, time::Instant};
+use std::{
+    env::VarError, num::NonZeroUsize, path::PathBuf, pin::pin, sync::Arc, time::Duration, time::Instant,
+};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use axum::http::uri::Authority;
 use clap::ArgAction;
 use tokio::net::TcpListener;
 
 use super::{
     common::{EngineArgs, at_least, seconds},
+    config,
     environment::switch,
 };
 use crate::{
@@ -29,6 +32,9 @@ pub struct Args {
     /// The port to listen on; 0 lets the system pick one
     #[arg(long, env = "LAYA_PORT", default_value_t = 8000)]
     port: u16,
+    /// Models and routers, for /v1/route and the proxy: a TOML file (see `layad init`) or a class-router.json
+    #[arg(long, env = "LAYAD_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
     /// A name under which a reverse proxy offers this server; repeat it for more
     #[arg(long, env = "LAYAD_ALLOWED_HOSTS", value_name = "NAME", value_delimiter = ',', value_parser = host_name)]
     allowed_host: Vec<String>,
@@ -52,6 +58,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    let config = args.config.as_deref().map(config::load).transpose()?;
     let threads = std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_IO_THREADS);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let (host, port) = (args.host.trim_matches(['[', ']']), args.port);
@@ -71,7 +78,13 @@ pub fn run(args: Args) -> Result<()> {
     };
     let engine = engine::Settings { max_concurrent: args.max_concurrent, ..args.engine.settings() };
     let threads = engine.backend.thread_count();
-    let app = Arc::new(Shared::new(Engine::new(args.engine.repo.source()?, engine)?, settings));
+    let engine = Engine::new(args.engine.repo.source()?, engine)?;
+    let proxy = config::start_proxy(config, &engine, settings.api_key.clone())?;
+    ensure!(
+        settings.is_loopback || settings.api_key.is_some() || !proxy.holds_keys(),
+        "anyone who can reach {address} could spend the providers' keys; set LAYA_API_KEY, or listen on 127.0.0.1"
+    );
+    let app = Arc::new(Shared::new(engine, proxy, settings));
 
     if !app.settings.is_loopback && app.settings.api_key.is_none() {
         tracing::warn!(
@@ -92,6 +105,7 @@ pub fn run(args: Args) -> Result<()> {
         app.set_ready();
         tracing::info!("ready after {:.2} s", start.elapsed().as_secs_f64());
         serving.await;
+        app.proxy.routing.flush().await;
         Ok(())
     });
     // A download may still be running, and nobody waits for it.

@@ -9,7 +9,10 @@ use axum::{
 };
 use utoipa::openapi::{self, Content, Ref, RefOr, ResponseBuilder};
 
-use crate::protocol::{self, Dialect, ErrorBody};
+use crate::{
+    protocol::{self, Dialect, ErrorBody},
+    proxy::{Endpoint, Refusal},
+};
 
 /// A refusal or a fault. A handler returns it, and [`render`] words it for the route and the dialect.
 #[derive(Clone, Debug)]
@@ -66,10 +69,18 @@ impl IntoResponse for Failure {
     }
 }
 
-/// The reply for a `failure` of a request to `_path`.
-pub(super) fn render(failure: &Failure, _path: &str, dialect: Dialect) -> Response {
+/// The reply for a `failure` of a request to `path`.
+pub(super) fn render(failure: &Failure, path: &str, dialect: Dialect) -> Response {
     let status = failure.status(dialect);
-    let mut response = (status, Json(failure.body(dialect))).into_response();
+    let mut response = match (Endpoint::at(path), failure) {
+        (Some(endpoint), Failure::Http { error_type, message, .. }) => {
+            Refusal::new(status, error_type, message).response(endpoint.api())
+        }
+        (Some(endpoint), Failure::Protocol(error)) => {
+            Refusal::new(status, error.error_type(), "the server's log says why").response(endpoint.api())
+        }
+        (None, _) => (status, Json(failure.body(dialect))).into_response(),
+    };
     let advice = match status.as_u16() {
         401 => Some((header::WWW_AUTHENTICATE, "Bearer")),
         503 | 529 => Some((header::RETRY_AFTER, "1")),

@@ -54,6 +54,21 @@ pub(super) fn preamble(settings: &Settings) -> openapi::OpenApi {
 #[derive(Serialize, ToSchema)]
 struct Models {
     models: Vec<Model>,
+    /// `list`, beside `data`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    object: Option<&'static str>,
+    /// With `--config`, the proxy's routers and models, as OpenAI's clients list them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data: Option<Vec<ProxyModel>>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ProxyModel {
+    id: String,
+    object: &'static str,
+    /// Always 0.
+    created: u64,
+    owned_by: &'static str,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -80,7 +95,11 @@ async fn models(State(app): State<App>) -> Json<Models> {
         _ => model(name, "A checkpoint added by this server's operator"),
     });
     let automatic = model("jev-latest", "Chooses a Laya checkpoint by the state's language");
-    Json(Models { models: std::iter::once(automatic).chain(checkpoints).collect() })
+    let listed = |name: &str| ProxyModel { id: name.into(), object: "model", created: 0, owned_by: "layad" };
+    let data =
+        Some(app.proxy.routing.config.names().map(listed).collect::<Vec<_>>()).filter(|it| !it.is_empty());
+    let models = std::iter::once(automatic).chain(checkpoints).collect();
+    Json(Models { models, object: data.as_ref().map(|_| "list"), data })
 }
 
 /// Whether a request would be served. A caller without the key is told only `status`.

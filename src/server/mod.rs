@@ -8,6 +8,8 @@ mod failure;
 mod guard;
 mod info;
 mod metrics;
+mod proxy;
+mod route;
 
 use std::{
     sync::{
@@ -33,6 +35,7 @@ use uuid::Uuid;
 use crate::{
     engine::Engine,
     protocol::{self, ErrorKind, Shape},
+    proxy::Proxy,
 };
 
 /// How the server treats its callers.
@@ -59,6 +62,8 @@ pub struct Settings {
 pub struct Shared {
     /// Answers the questions.
     pub engine: Engine,
+    /// Routes requests to LLMs.
+    pub proxy: Proxy,
     /// How callers are treated.
     pub settings: Settings,
     metrics: metrics::Metrics,
@@ -72,13 +77,14 @@ pub type App = Arc<Shared>;
 
 impl Shared {
     /// A server's state. It reports that it is loading until [`Shared::set_ready`].
-    pub fn new(engine: Engine, settings: Settings) -> Self {
+    pub fn new(engine: Engine, proxy: Proxy, settings: Settings) -> Self {
         Self {
             metrics: metrics::Metrics::new(),
             admission: admission::Admission::new(settings.max_concurrent),
             is_ready: AtomicBool::new(false),
             openapi: OnceLock::new(),
             engine,
+            proxy,
             settings,
         }
     }
@@ -104,6 +110,8 @@ pub async fn serve(listener: TcpListener, app: App, stop: impl Future<Output = (
 fn routes(app: App) -> Router {
     let (routes, document) = OpenApiRouter::with_openapi(info::preamble(&app.settings))
         .merge(answers::routes())
+        .merge(route::routes())
+        .merge(proxy::routes())
         .merge(info::routes())
         .split_for_parts();
     app.openapi.get_or_init(|| document);
