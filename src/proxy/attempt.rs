@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::events::{Ending, Observer};
 use crate::router::Routing;
 use crate::router::breaker::Permit;
-use crate::router::conversation::{Key, id_key};
+use crate::router::conversation::{Key, call_key, id_key};
 use crate::router::record::Outcome;
 
 /// A request in progress. Dropped without a verdict, as when the client hangs up, it counts neither way.
@@ -17,12 +17,20 @@ pub struct Attempt {
     start: Instant,
     /// The conversation to remember the model for; `None` if this is no turn of one and is not to be judged.
     conversation: Option<Key>,
+    has_called: bool,
 }
 
 impl Attempt {
     /// `outcome` has its model, price, decision and kind; the rest is filled in at the end.
     pub fn new(routing: Arc<Routing>, permit: Permit, outcome: Outcome, conversation: Option<Key>) -> Self {
-        Self { routing, permit: Some(permit), outcome, start: Instant::now(), conversation }
+        Self {
+            routing,
+            permit: Some(permit),
+            outcome,
+            start: Instant::now(),
+            conversation,
+            has_called: false,
+        }
     }
 
     /// The configured name of the model.
@@ -30,19 +38,25 @@ impl Attempt {
         &self.outcome.model
     }
 
+    fn remember(&self, key: Key) {
+        let Outcome { model, decision, kind, .. } = &self.outcome;
+        self.routing.remember(key, model, decision.as_deref(), kind.as_deref());
+    }
+
     /// Notes that this model is the one that answers, before the client can send what follows.
     pub fn answers(&self, observer: &Observer) {
         let Some(conversation) = self.conversation else { return };
-        let Outcome { model, decision, kind, .. } = &self.outcome;
-        for key in
-            [decision, &observer.response_id].into_iter().flatten().map(|id| id_key(id)).chain([conversation])
-        {
-            self.routing.remember(key, model, decision.as_deref(), kind.as_deref());
-        }
+        let ids = [&self.outcome.decision, &observer.response_id].into_iter().flatten();
+        ids.map(|id| id_key(id)).chain([conversation]).for_each(|key| self.remember(key));
     }
 
-    /// Gives the verdict, if the provider has said how its reply ends.
+    /// Takes in what the reply has shown, and gives the verdict if the provider has said how it ends.
     pub fn settle(&mut self, observer: &Observer) {
+        if let Some((conversation, id)) = self.conversation.as_ref().zip(observer.call_id.as_ref())
+            && !std::mem::replace(&mut self.has_called, true)
+        {
+            self.remember(call_key(conversation, id));
+        }
         self.outcome.usage = observer.usage;
         match observer.ending {
             Some(Ending::Complete) => self.record(true),

@@ -77,6 +77,8 @@ pub struct Observer {
     pub usage: Option<Usage>,
     /// The id that a later request may give as `previous_response_id`.
     pub response_id: Option<String>,
+    /// The id of its first tool call.
+    pub call_id: Option<String>,
     /// The number of the next event, in the responses API.
     pub sequence_number: u64,
 }
@@ -90,6 +92,23 @@ fn blame(error: &Object) -> Ending {
     }
 }
 
+/// The id of the first tool call in an event or a whole reply.
+fn first_call(reply: &Object) -> Option<String> {
+    let choices = reply.objects("choices");
+    let messages = choices.iter().flat_map(|choice| [choice.object("delta"), choice.object("message")]);
+    let of_chat = messages.flat_map(|message| message.objects("tool_calls")).map(|call| call.text("id"));
+    let blocks = reply.objects("content").into_iter().chain([reply.object("content_block")]);
+    let of_messages =
+        blocks.filter(|block| block.get("type") == Some(r#""tool_use""#)).map(|call| call.text("id"));
+    let items = reply.objects("output").into_iter().chain([reply.object("item")]);
+    of_chat
+        .chain(of_messages)
+        .chain(items.map(|item| item.text("call_id")))
+        .flatten()
+        .next()
+        .map(String::from)
+}
+
 impl Observer {
     /// Before the first byte.
     pub fn new(api: Api) -> Self {
@@ -100,6 +119,7 @@ impl Observer {
             may_close: false,
             usage: None,
             response_id: None,
+            call_id: None,
             sequence_number: 0,
         }
     }
@@ -119,6 +139,7 @@ impl Observer {
     pub fn body(&mut self, bytes: &[u8]) {
         let reply = Object::parse(bytes).unwrap_or_default();
         self.reply(&reply);
+        self.call_id = first_call(&reply);
         self.ending = Some(if reply.has("error") { blame(&reply.object("error")) } else { Ending::Complete });
     }
 
@@ -129,6 +150,7 @@ impl Observer {
         self.has_begun |= kind != Some("ping");
         let inner = event.object(if self.api == Api::Responses { "response" } else { "message" });
         self.reply(&inner);
+        self.call_id = self.call_id.take().or_else(|| first_call(&event));
         self.count(&event.object("usage"));
         self.sequence_number = event.count("sequence_number").unwrap_or(self.sequence_number) + 1;
         self.may_close |= event.objects("choices").iter().any(|choice| choice.has("finish_reason"));
@@ -209,6 +231,20 @@ mod tests {
             ),
         ] {
             assert_eq!(observe(api, &[data]).ending, ending, "{data}");
+        }
+    }
+
+    #[test]
+    fn the_first_tool_call_is_found_in_events_and_whole_replies() {
+        for json in [
+            r#"{"choices": [{"delta": {"tool_calls": [{"id": "c1"}, {"id": "c2"}]}}]}"#,
+            r#"{"choices": [{"message": {"tool_calls": [{"id": "c1"}]}}]}"#,
+            r#"{"content_block": {"type": "tool_use", "id": "c1"}}"#,
+            r#"{"content": [{"type": "server_tool_use", "id": "s1"}, {"type": "tool_use", "id": "c1"}]}"#,
+            r#"{"item": {"id": "fc", "call_id": "c1"}}"#,
+            r#"{"output": [{"id": "rs"}, {"id": "fc", "call_id": "c1"}]}"#,
+        ] {
+            assert_eq!(first_call(&Object::of(json)).as_deref(), Some("c1"), "{json}");
         }
     }
 

@@ -20,6 +20,9 @@ use super::provider::cause;
 use super::{Refusal, headers};
 use crate::router::config::{Api, Timeouts};
 
+/// Once the status says that a request has failed, the next model should not wait minutes for the details.
+const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// Why a model did not answer. Either way, the next may be tried.
 pub enum Miss {
     /// It sent an error, which the client gets if no model answers.
@@ -69,7 +72,9 @@ impl Upstream {
                 response.status()
             )));
         }
-        let patience = (first_byte.saturating_sub(start.elapsed()), "first_byte");
+        let longest = if response.status().is_success() { Duration::MAX } else { ERROR_BODY_TIMEOUT };
+        let patience = (first_byte.saturating_sub(start.elapsed()).min(longest), "first_byte");
+        let gap = gap.min(longest);
         Ok(Self { response, patience, gap, limit_bytes: terms.limit_bytes })
     }
 

@@ -116,6 +116,8 @@ pub struct Config {
 
 /// The message gives the line's number and never its text, which may hold a key pasted by mistake.
 fn parse_toml<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
+    // The parser keeps CRLF inside a multi-line string, where the model would read it.
+    let text = &text.replace("\r\n", "\n");
     let describe = |error: &toml::de::Error| match error.span().and_then(|span| text.get(..span.start)) {
         Some(before) => format!("{} (line {})", error.message().trim(), before.matches('\n').count() + 1),
         None => error.message().to_owned(),

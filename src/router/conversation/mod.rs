@@ -12,8 +12,8 @@ use super::needs::Needs;
 const BYTES_PER_TOKEN: usize = 4;
 /// A rough size of an image or a file, whose bytes say little about its tokens.
 const TOKENS_PER_ATTACHMENT: usize = 1500;
-/// How many earlier requests of a conversation are looked for, in case some went elsewhere.
-const EARLIER_KEYS: usize = 8;
+/// How many keys of earlier requests are looked for, in case the latest requests went elsewhere.
+const EARLIER_KEYS: usize = 12;
 
 /// Stands for a conversation up to some point, and holds none of its text.
 pub type Key = [u8; 32];
@@ -21,6 +21,12 @@ pub type Key = [u8; 32];
 /// The key of a decision, or of a reply or a conversation that the provider has stored.
 pub fn id_key(id: &str) -> Key {
     Sha256::new().chain_update("id ").chain_update(id).finalize().into()
+}
+
+/// The key of a request whose reply began its tool calls with this one. Conversations that open with the same
+/// words share a first key, and this tells them apart before their next request.
+pub fn call_key(request: &Key, call_id: &str) -> Key {
+    Sha256::new().chain_update(request).chain_update(call_id).finalize().into()
 }
 
 /// Estimates the tokens in so many bytes of text.
@@ -85,7 +91,7 @@ impl Conversation {
         if let Some(text) = json::text(input) {
             conversation.add_person(&Item { texts: vec![text.into()], ..Item::default() }, &mut hash);
         }
-        let mut model_is_speaking = true;
+        let (mut model_is_speaking, mut awaits_call) = (true, None);
         for message in json::objects(input) {
             let (role, kind) = (message.text("role"), message.text("type").unwrap_or_default());
             let item = conversation.read_item(&message);
@@ -98,7 +104,12 @@ impl Conversation {
                 }
                 _ => {
                     if !std::mem::replace(&mut model_is_speaking, true) {
-                        conversation.add_earlier(hash.clone().finalize().into());
+                        conversation.add_earlier(*awaits_call.insert(hash.clone().finalize().into()));
+                    }
+                    if let Some(id) = item.call_ids.first()
+                        && let Some(request) = awaits_call.take()
+                    {
+                        conversation.add_earlier(call_key(&request, id));
                     }
                     conversation.add_model(&item, &mut hash);
                     continue;

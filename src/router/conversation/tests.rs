@@ -39,9 +39,10 @@ fn scripts() -> [(&'static str, [Value; 5]); 3] {
 fn each_request_finds_the_one_before_and_knows_whose_turn_it_is() {
     for (field, script) in scripts() {
         let [opening, result, next] = [1, 3, 5].map(|count| read(json!({field: script[..count]})));
+        let called = call_key(&opening.key, "c1");
         assert_eq!((&opening.earlier[..], opening.earlier_this_turn), (&[][..], 0));
-        assert_eq!((&result.earlier[..], result.earlier_this_turn), (&[opening.key][..], 1));
-        assert_eq!((&next.earlier[..], next.earlier_this_turn), (&[result.key, opening.key][..], 0));
+        assert_eq!((&result.earlier[..], result.earlier_this_turn), (&[called, opening.key][..], 2));
+        assert_eq!((&next.earlier[..], next.earlier_this_turn), (&[result.key, called, opening.key][..], 0));
         assert_ne!(result.key, opening.key);
         assert_eq!(result.text(0, false).unwrap(), "List the files in src");
         assert_eq!(next.text(0, false).unwrap(), "Now explain the largest one");

@@ -45,7 +45,11 @@ fn an_event_is_relayed_before_the_next_is_sent() {
     let mut reply = server.request(Method::POST, CHAT).json(&request("small", true)).send().unwrap();
     reply.read_exact(&mut vec![0; first.len()]).unwrap();
     go.send(()).unwrap();
-    assert_eq!(reply.text().unwrap(), "data: [DONE]", "an ending that lacks its blank line is still whole");
+    assert_eq!(
+        std::io::read_to_string(reply).unwrap(),
+        "data: [DONE]",
+        "an ending that lacks its blank line is still whole"
+    );
 }
 
 #[test]

@@ -97,3 +97,25 @@ fn a_previous_response_id_leads_to_the_provider_that_holds_it() {
         }
     }
 }
+
+#[test]
+fn conversations_that_open_with_the_same_words_keep_their_own_models() {
+    let calling = |id: &'static str| {
+        Mock::new(move |request, wire| {
+            let ([first, last], block) =
+                (mock::events(&request.target), json!({"type": "tool_use", "id": id}));
+            wire.events()
+                .send(first)
+                .send(format!("data: {}\n\n", json!({"content_block": block})))
+                .send(last)
+                .end();
+        })
+    };
+    let setup = Setup::pair([&calling("c1"), &calling("c2")], ["", ""]);
+    let (server, mut script) = (setup.serve(&[]), script(""));
+    say(&server, "auto", &script[..1]);
+    say(&server, "up", &script[..1]);
+    assert_eq!(routed(&say(&server, "stay", &script[..3])), "200 small kept");
+    script[1]["content"][0]["id"] = "c2".into();
+    assert_eq!(routed(&say(&server, "stay", &script[..3])), "200 large kept");
+}

@@ -4,7 +4,7 @@ mod process;
 mod requests;
 mod server;
 
-pub use process::{Layad, layad};
+pub use process::{Layad, Output, layad};
 pub use requests::{many, mixed, past_limits, question, with};
 pub use server::{Reply, Server};
 
