@@ -37,9 +37,11 @@ fn check(harness: &Harness, body: &[u8]) {
         assert_eq!(masks.map(|(index, _)| index).collect::<Vec<u32>>(), row.markers);
         assert!(row.ids.len() <= request.options.max_len.unwrap_or(8192));
     }
-    // Unless the reply says otherwise, every row holds the whole state.
+    // Unless the reply says otherwise, every row holds the whole state. Upstream alone does not say
+    // what the early rounds of a tournament lost.
+    let is_silent = dialect == Dialect::Laya && reply.answers.values().any(|it| it.tournament.is_some());
     let state = harness.encode(request.state.text());
-    if !reply.usage.truncated && reply.usage.windows.is_none_or(|windows| windows == 1) {
+    if !is_silent && !reply.usage.truncated && reply.usage.windows.is_none_or(|windows| windows == 1) {
         assert!(rows.iter().all(|row| row.ids[..row.ids.len() - 1].ends_with(&state)));
     }
     for answer in reply.answers.values() {
