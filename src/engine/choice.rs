@@ -1,7 +1,10 @@
 //! Which checkpoint answers a state: `model`, then `task`, a known workflow, `lang`, `lang_guess`,
 //! and last the state's own language. Reasons are worded as upstream's wherever it has the rule.
 
-use super::Settings;
+use super::{
+    Settings,
+    language::{self, Language},
+};
 use crate::{
     checkpoint::{DEFAULT_REPO, ENGLISH, MULTILINGUAL, Source, TYPED_DECISIONS},
     protocol::{Dialect, Error, ErrorKind, Options, Questions, Routing, State, python_repr},
@@ -75,7 +78,7 @@ impl Chooser {
         Err(unknown(&self.source, model))
     }
 
-    pub fn choose(&self, _: &State, questions: &Questions, options: &Options) -> Result<Routing, Error> {
+    pub fn choose(&self, state: &State, questions: &Questions, options: &Options) -> Result<Routing, Error> {
         let model = options.model.as_deref().unwrap_or_default();
         if let Some(name) = self.resolve(model).map_err(|error| error.within("model"))? {
             return Ok(self.routing(name, format!("explicit model={}", quoted(name))));
@@ -92,9 +95,43 @@ impl Chooser {
             (None, Some(workflow), Some(name)) => {
                 self.routing(name, format!("question ids match the '{workflow}' typed-decisions workflow"))
             }
-            _ => self.routing(&self.default, "the default checkpoint".into()),
+            _ => self.by_hint(options).unwrap_or_else(|| self.by_detection(state)),
         };
         Ok(Routing { workflow, ..routing })
+    }
+
+    fn by_hint(&self, options: &Options) -> Option<Routing> {
+        if let Some((code, language)) =
+            options.lang.as_deref().and_then(|it| Some((it, language::of_code(it)?)))
+        {
+            return Some(self.for_language(Some(language), format!("explicit lang={}", quoted(code))));
+        }
+        let language = language::of_code(options.lang_guess.as_deref()?)?;
+        let text = if language == Language::English { "English" } else { "non-English" };
+        Some(
+            self.for_language(
+                Some(language),
+                format!("lang_guess: the caller identified this as {text} text"),
+            ),
+        )
+    }
+
+    fn by_detection(&self, state: &State) -> Routing {
+        if self.dialect == Dialect::Laya {
+            let verdict = language::upstream::detect(&state.prose(), &self.default);
+            return Routing {
+                detection: verdict.detection,
+                ..self.for_language(verdict.language, verdict.reason)
+            };
+        }
+        let verdict = language::detect(&state.prose());
+        self.for_language(verdict.language, verdict.reason.into())
+    }
+
+    fn for_language(&self, language: Option<Language>, reason: String) -> Routing {
+        let wanted =
+            language.map(|language| if language == Language::English { ENGLISH } else { MULTILINGUAL });
+        self.routing(wanted.and_then(|name| self.source.resolve(name)).unwrap_or(&self.default), reason)
     }
 
     fn routing(&self, name: &str, reason: String) -> Routing {

@@ -4,6 +4,7 @@
 //! rows join a queue that one thread feeds to the models, in passes shared with other requests.
 
 mod choice;
+pub mod language;
 mod offload;
 mod pool;
 mod queue;
