@@ -7,6 +7,9 @@ use serde_json::Value;
 use super::{Error, File};
 use crate::model::HEAD_DIM;
 
+/// Far more than any encoder has.
+const MOST_LAYERS: usize = 1024;
+
 /// What `rl_agent_config.json` and `encoder/config.json` say.
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -118,7 +121,7 @@ struct Rope {
 impl Config {
     pub(super) fn parse(agent: &File, encoder: &File) -> Result<Self, Error> {
         let file: AgentFile = agent.json()?;
-        Ok(Self {
+        let config = Self {
             encoder: encoder.json::<EncoderFile>()?.check().map_err(|reason| encoder.invalid(reason))?,
             head_layers: file.head_layers,
             actions: file.act_costs.map_or(0, |costs| costs.len()) + 1,
@@ -127,7 +130,15 @@ impl Config {
             temperature: file.temperature.unwrap_or([1.into(), 1.into(), 1.into()]),
             temperature_by_options: file.temperature_by_options.unwrap_or_default(),
             option_layout: file.option_layout.unwrap_or_default(),
-        })
+        };
+        let longest = config.encoder.max_positions;
+        if !(1..=longest).contains(&config.max_len) || config.head_max_len == 0 {
+            let reason = format!(
+                "max_len must be from 1 to the encoder's {longest} positions, and head_max_len positive"
+            );
+            return Err(agent.invalid(reason));
+        }
+        Ok(config)
     }
 }
 
@@ -138,6 +149,9 @@ impl EncoderFile {
         }
         if self.hidden_activation != "gelu" || self.attention_bias || self.mlp_bias || self.norm_bias {
             return Err("only ModernBERT with the gelu activation and no biases is supported".into());
+        }
+        if !(1..=MOST_LAYERS).contains(&self.num_hidden_layers) {
+            return Err(format!("num_hidden_layers must be from 1 to {MOST_LAYERS}"));
         }
         let sliding: Vec<bool> = match (self.layer_types, self.global_attn_every_n_layers) {
             (Some(types), _) => types.iter().map(|layer| *layer == LayerType::SlidingAttention).collect(),
@@ -157,6 +171,9 @@ impl EncoderFile {
             (None, Some(full)) => (full, self.local_rope_theta.unwrap_or(full)),
             _ => return Err("it has neither rope_parameters nor global_rope_theta".into()),
         };
+        if [full_theta, sliding_theta, self.norm_eps].iter().any(|value| !value.is_normal() || *value < 0.0) {
+            return Err("rope_theta and norm_eps must be positive".into());
+        }
         Ok(Encoder {
             vocabulary: self.vocab_size,
             width: self.hidden_size,

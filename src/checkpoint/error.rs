@@ -13,6 +13,9 @@ pub enum Error {
     /// A file is cut off, damaged, or describes a model that is not Laya.
     #[error("{file} cannot be used: {reason}. {REPAIR}")]
     Invalid { file: String, reason: String },
+    /// A clone made without Git LFS has a stub where a large file belongs.
+    #[error("{file} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder")]
+    Pointer { file: String },
     /// The weights do not fit the configuration.
     #[error(
         "tensor {tensor} in {file} {reason}. The weights and the configuration must come from the same checkpoint"
@@ -48,6 +51,14 @@ pub enum Error {
 }
 
 impl Error {
+    pub(super) fn refuse_pointer(file: &str, bytes: &[u8]) -> Result<(), Self> {
+        if bytes.starts_with(b"version https://git-lfs") {
+            Err(Self::Pointer { file: file.into() })
+        } else {
+            Ok(())
+        }
+    }
+
     pub(super) fn unreadable(path: &Path, cause: std::io::Error) -> Self {
         Self::Unreadable { file: path.display().to_string(), cause }
     }

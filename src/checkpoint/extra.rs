@@ -33,7 +33,7 @@ impl FromStr for ExtraModels {
                     "the name {written:?} must start with a letter or digit, and go on with those or . _ -"
                 ));
             }
-            if name == "auto" || name.starts_with("jev") {
+            if name == "auto" {
                 return Err(format!("the name {written:?} is taken: in a request it means automatic choice"));
             }
             let place = match place {

@@ -60,6 +60,9 @@ impl Checkpoint {
     ) -> Result<Self, Error> {
         let config = Config::parse(&read(AGENT_CONFIG)?, &read(ENCODER_CONFIG)?)?;
         let weights = weights()?;
+        // Loading the model finds tensors that are missing; layers that it would skip are found here.
+        weights.refuse_prefix(&format!("encoder.layers.{}.", config.encoder.sliding.len()))?;
+        weights.refuse_prefix(&format!("head.layers.{}.", config.head_layers))?;
         let tokenizer =
             Tokenizer::parse(&read(TOKENIZER)?, &read(TOKENIZER_CONFIG)?, config.encoder.vocabulary)?;
         Ok(Self { config, tokenizer, weights, revision: None })
@@ -75,7 +78,9 @@ struct File {
 impl File {
     fn read(path: &Path) -> Result<Self, Error> {
         let bytes = std::fs::read(path).map_err(|cause| Error::unreadable(path, cause))?;
-        Ok(Self { name: path.display().to_string(), bytes: bytes.into() })
+        let name = path.display().to_string();
+        Error::refuse_pointer(&name, &bytes)?;
+        Ok(Self { name, bytes: bytes.into() })
     }
 
     fn text(&self) -> Cow<'_, str> {

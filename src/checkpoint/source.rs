@@ -87,6 +87,11 @@ impl Source {
         self.locations.get_key_value(&canonical_name(name)).map(|(name, _)| name.as_str())
     }
 
+    /// Like [`resolve`](Self::resolve), with an error that lists the names.
+    pub fn require(&self, name: &str) -> Result<&str, Error> {
+        Ok(self.locate(name)?.0)
+    }
+
     /// The checkpoint that answers every automatic request, if there is none other to choose.
     pub fn single(&self) -> Option<&str> {
         self.single

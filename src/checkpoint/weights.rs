@@ -60,6 +60,7 @@ impl Weights {
 
     fn new(file: String, storage: Storage, origin: &[u8]) -> Result<Self, Error> {
         let bytes = storage.bytes();
+        Error::refuse_pointer(&file, bytes)?;
         let (header_len, metadata) = SafeTensors::read_metadata(bytes).map_err(|error| Error::Invalid {
             file: file.clone(),
             reason: format!("it is cut off or not a safetensors file ({error})"),
@@ -100,6 +101,14 @@ impl Weights {
             dtype: info.dtype,
             storage: Arc::clone(&self.storage),
             range: self.data_start + start..self.data_start + end,
+        })
+    }
+
+    /// Fails if the name of any tensor starts with `prefix`.
+    pub(super) fn refuse_prefix(&self, prefix: &str) -> Result<(), Error> {
+        self.names().into_iter().find(|name| name.starts_with(prefix)).map_or(Ok(()), |tensor| {
+            let reason = "belongs to a layer that the configuration lacks".into();
+            Err(Error::Tensor { file: self.file.clone(), tensor, reason })
         })
     }
 

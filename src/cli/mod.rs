@@ -8,6 +8,7 @@ mod config;
 mod environment;
 mod init;
 mod input;
+mod pull;
 mod route;
 mod serve;
 mod sidecar;
@@ -42,6 +43,7 @@ enum Command {
     Route(route::Args),
     Init(init::Args),
     Sidecar(sidecar::Args),
+    Pull(pull::Args),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -76,6 +78,7 @@ pub fn main() -> ExitCode {
         Command::Ask(args) => ask::run(args),
         Command::Route(args) => route::run(args),
         Command::Init(args) => init::run(args),
+        Command::Pull(args) => pull::run(args),
         Command::Sidecar(args) => return sidecar::run(args),
     };
     match outcome {

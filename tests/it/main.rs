@@ -3,6 +3,7 @@
 #![cfg(feature = "app")]
 
 mod ask;
+mod checkpoints;
 mod routing;
 mod server;
 mod sidecar;
