@@ -68,7 +68,8 @@ impl Chooser {
             return Ok(Some(name));
         }
         let name = model.trim().to_lowercase();
-        let is_jev = name.rsplit('/').next().is_some_and(|last| last.starts_with("jev"));
+        let version = name.rsplit('/').next().and_then(|last| last.strip_prefix("jev"));
+        let is_jev = version.is_some_and(|version| !version.starts_with(char::is_alphabetic));
         // Upstream refuses an unknown name only if it looks like a path.
         let is_ignored =
             self.dialect == Dialect::Laya && !name.starts_with(['.', '~']) && !name.contains(['/', '\\']);

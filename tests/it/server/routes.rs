@@ -41,6 +41,15 @@ fn every_listed_model_answers() {
 }
 
 #[test]
+fn jevs_names_are_automatic_but_a_longer_word_is_unknown() {
+    let server = Server::start(&[], &[]);
+    let cases =
+        [("jev", 200), (" JEV-1.13.0", 200), ("jev2", 200), ("~typesafe/jev-latest", 200), ("jevons", 400)];
+    let status = |name| server.post(ANSWER, &with(question(), json!({"model": name}))).status;
+    assert_eq!(cases.map(|(name, _)| (name, status(name))), cases);
+}
+
+#[test]
 fn health_names_what_is_loaded() {
     let server = Server::start(&["--device", "cpu"], &[("LAYA_PRELOAD", "off")]);
     let health = |loaded: Value, revisions: Value| json!({"status": "ok", "loaded": loaded, "revisions": revisions, "device": "cpu"});
