@@ -82,8 +82,10 @@ fn ask_question(args: &Args, instructions: &str, text: &str) -> Result<()> {
         _ => ("noul", Value::Null),
     };
     // How an editor ends lines, and the file, is no part of the text.
-    let state =
-        if args.state.is_some() { text.into() } else { text.replace("\r\n", "\n").trim_end().to_owned() };
+    let state = args
+        .state
+        .clone()
+        .unwrap_or_else(|| text.replace("\r\n", "\n").replace('\r', "\n").trim_end().into());
     ensure!(args.state.is_some() || !state.is_empty(), "there is nothing to ask about: the input is empty");
     let question = json!({"type": kind, "instructions": instructions, "criteria": criteria});
     let body = json!({"state": state, "model": args.model, "questions": {"answer": question}});
@@ -128,20 +130,19 @@ fn ask_requests(args: &Args, text: &str, file: &str) -> Result<()> {
         .map(async |(line, request)| (line, answer(&engine, request, args.model.as_deref(), shape).await));
     runtime()?.block_on(async {
         let mut replies = replies.buffered(IN_PROGRESS);
-        let mut refused = 0;
+        let mut refusals = Vec::new();
         while let Some((line, reply)) = replies.next().await {
             let output = match reply {
                 Ok(reply) => reply,
                 Err(error) if error.kind == ErrorKind::Unavailable => return Err(error.into()),
                 Err(error) => {
-                    eprintln!("error: {file}, line {line}: {error}");
-                    refused += 1;
+                    refusals.push(format!("{file}, line {line}: {error}"));
                     serde_json::to_string(&error.body(shape.dialect))?
                 }
             };
             writeln!(std::io::stdout(), "{output}")?;
         }
-        ensure!(refused == 0, "{refused} of {} requests got no answer", requests.len());
+        ensure!(refusals.is_empty(), "{}", refusals.join("\nerror: "));
         Ok(())
     })
 }

@@ -79,7 +79,12 @@ pub fn past_limits() -> Vec<PastLimit> {
             "8192",
             asking(json!({"type": "noul", "instructions": text(8_000_000)})),
         ),
-        case("tokens: questions", 400, "8388608", with(many(2048, 1), json!({"state": text(13_000)}))),
+        case(
+            "tokens: questions",
+            400,
+            "8388608",
+            with(many(2048, 1), json!({"states": vec![text(9000); 2]})),
+        ),
         case("tokens: states", 400, "8388608", with(many(2048, 1), json!({"states": vec![text(100); 256]}))),
         case("tokens: scan", 400, "8388608", json!({"state": text(8_000_000), "x_overflow": "scan"})),
     ]
