@@ -1,3 +1,4 @@
+mod choice;
 mod pool;
 mod scheduler;
 mod serving;
