@@ -16,3 +16,8 @@ pub mod router;
 pub mod server;
 
 pub use engine::{Engine, Settings};
+
+/// Runs the examples of the manual's page on the library.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct LibraryPage;

@@ -4,6 +4,7 @@
 
 mod ask;
 mod common;
+mod completions;
 mod config;
 mod environment;
 mod init;
@@ -43,6 +44,7 @@ enum Command {
     Route(route::Args),
     Init(init::Args),
     Sidecar(sidecar::Args),
+    Completions(completions::Args),
     Pull(pull::Args),
 }
 
@@ -80,6 +82,7 @@ pub fn main() -> ExitCode {
         Command::Init(args) => init::run(args),
         Command::Pull(args) => pull::run(args),
         Command::Sidecar(args) => return sidecar::run(args),
+        Command::Completions(args) => completions::run(args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

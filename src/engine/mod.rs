@@ -141,6 +141,11 @@ impl Engine {
         Stats { requests, ..self.0.queue.stats() }
     }
 
+    /// Where its checkpoints come from.
+    pub fn source(&self) -> &Source {
+        &self.0.chooser.source
+    }
+
     /// The settings that it was made with.
     pub fn settings(&self) -> &Settings {
         &self.0.settings

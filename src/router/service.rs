@@ -1,6 +1,6 @@
 //! Routing as it runs: the classifier, the clock, the circuits and the store around the pure policy.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -19,6 +19,19 @@ use super::select::Tallies;
 use super::store::{Memory, Store, Write};
 use super::{Classifier, Decision, Reason};
 use crate::protocol::{self, Options, Overflow, Request};
+
+/// How many decisions the status lists.
+const RECENT_DECISIONS: usize = 50;
+
+/// A decision, and when it was made.
+#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
+pub struct RecentDecision {
+    /// When.
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Timestamp,
+    /// What the caller was told.
+    pub decision: Decision,
+}
 
 /// One router since start-up.
 #[derive(Clone, Debug, Default, Serialize, utoipa::ToSchema)]
@@ -46,12 +59,14 @@ pub struct Status {
     pub dropped_writes: u64,
     /// The latest decision of any router.
     pub last_decision: Option<Decision>,
+    /// The latest 50, newest first.
+    pub recent_decisions: Vec<RecentDecision>,
 }
 
 struct State {
     breaker: Breaker,
     routers: IndexMap<String, RouterStatus>,
-    last_decision: Option<Decision>,
+    recent: VecDeque<RecentDecision>,
 }
 
 /// The routers of one configuration, with all that they have seen.
@@ -70,7 +85,7 @@ impl Routing {
             (router.name.clone(), RouterStatus { mode: router.mode, ..RouterStatus::default() })
         };
         let routers = config.routers.values().map(start).collect();
-        let state = State { breaker: Breaker::new(config.breaker), routers, last_decision: None };
+        let state = State { breaker: Breaker::new(config.breaker), routers, recent: VecDeque::new() };
         Self { config, classifier: Box::new(classifier), store, state: Mutex::new(state) }
     }
 
@@ -159,12 +174,14 @@ impl Routing {
         if let Some(model) = chosen {
             *counts.models.entry(model.name.clone()).or_default() += 1;
         }
-        state.last_decision = Some(decision.clone());
+        let at = Timestamp::now();
+        state.recent.push_front(RecentDecision { at, decision: decision.clone() });
+        state.recent.truncate(RECENT_DECISIONS);
         drop(state);
 
         let default = router.default.as_ref().map(|name| (&self.config.models[name]).into());
         let basis = Basis { input_tokens: context.needs.tokens, chosen: chosen.map(Into::into), default };
-        self.log(&Record::Decision { at: Timestamp::now(), decision: &decision, basis });
+        self.log(&Record::Decision { at, decision: &decision, basis });
         if let Some(model) = if decision.apply { chosen } else { context.current.model() } {
             self.remember(id_key(&decision.id), &model.name, Some(&decision.id), decision.kind.as_deref());
         }
@@ -234,7 +251,7 @@ impl Routing {
         self.state().breaker.reset();
     }
 
-    /// Modes, counts, circuits and the last decision.
+    /// Modes, counts, circuits and the latest decisions.
     pub fn status(&self) -> Status {
         let (state, now) = (self.state(), Instant::now());
         Status {
@@ -246,7 +263,8 @@ impl Routing {
                 .map(|name| (name.clone(), state.breaker.view(name, now)))
                 .collect(),
             dropped_writes: self.store.dropped(),
-            last_decision: state.last_decision.clone(),
+            last_decision: state.recent.front().map(|recent| recent.decision.clone()),
+            recent_decisions: state.recent.iter().cloned().collect(),
         }
     }
 }

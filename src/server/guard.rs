@@ -6,17 +6,15 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header, uri::Authority
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::{Failure, Settings};
-
-/// Routes that need no key: the static page, and the probe, which tells a stranger only its status.
-const OPEN_PATHS: [&str; 2] = ["/", "/health"];
+use super::{Failure, Settings, playground};
 
 /// Refuses a request that may not reach `path`.
 pub(super) fn check(settings: &Settings, path: &str, headers: &HeaderMap) -> Result<(), Failure> {
     if settings.api_key.is_none() {
         return same_site(settings, headers);
     }
-    if OPEN_PATHS.contains(&path) || has_key(settings, headers) {
+    // The page holds no data, and the probe tells a stranger only its status.
+    if playground::serves(path) || path == "/health" || has_key(settings, headers) {
         return Ok(());
     }
     let message =

@@ -19,7 +19,7 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{App, Settings, guard};
 use crate::{
-    checkpoint::{ENGLISH, MULTILINGUAL, TYPED_DECISIONS},
+    checkpoint::{ENGLISH, MULTILINGUAL, TINY, TYPED_DECISIONS},
     protocol::ErrorBody,
 };
 
@@ -89,6 +89,9 @@ async fn models(State(app): State<App>) -> Json<Models> {
         |name: &str, description| Model { name: name.into(), description, release_date: RELEASE_DATE };
     let checkpoints = app.engine.checkpoints();
     let checkpoints = checkpoints.iter().map(|name| match &**name {
+        _ if app.engine.source().repo(name) == TINY => {
+            model(name, "A built-in toy with random weights: its answers mean nothing")
+        }
         ENGLISH => model(name, "The checkpoint for English text"),
         MULTILINGUAL => model(name, "The checkpoint for other languages"),
         TYPED_DECISIONS => model(name, "The checkpoint tuned on typed-decision workflows"),

@@ -8,6 +8,7 @@ mod failure;
 mod guard;
 mod info;
 mod metrics;
+mod playground;
 mod proxy;
 mod route;
 
@@ -115,6 +116,7 @@ fn routes(app: App) -> Router {
         .merge(info::routes())
         .split_for_parts();
     app.openapi.get_or_init(|| document);
+    let routes = routes.merge(playground::routes());
     let routes = routes.fallback(not_found).method_not_allowed_fallback(method_not_allowed).layer(
         CatchPanicLayer::custom(|_| Failure::from(protocol::Error::internal("a panic")).into_response()),
     );

@@ -4,6 +4,8 @@
 
 mod ask;
 mod checkpoints;
+mod completions;
+mod playground;
 mod routing;
 mod server;
 mod sidecar;
