@@ -14,6 +14,7 @@ pub mod proxy;
 pub mod router;
 #[cfg(feature = "app")]
 pub mod server;
+pub mod tune;
 
 pub use engine::{Engine, Settings};
 

@@ -37,9 +37,11 @@ impl Probes {
     pub fn parse(checkpoint: &Checkpoint, requests: &str) -> Result<Self> {
         let fault = |error: crate::protocol::Error| Error::Row(error.to_string());
         let (mut probes, temperatures) = (Self::default(), Temperatures::new(&checkpoint.config));
+        // A head that knows only some questions is never asked any other.
+        let mut known = checkpoint.config.known_questions.iter().cycle();
         for line in requests.lines() {
             let request = Request::parse(line.as_bytes(), Dialect::default()).map_err(fault)?;
-            for question in request.questions.values() {
+            for question in request.questions.values().map(|question| known.next().unwrap_or(question)) {
                 probes.rows.push(prompt::row(checkpoint, &request.state, question).map_err(fault)?);
                 probes.temperatures.push(temperatures.get(question.kind, question.options.len()));
             }

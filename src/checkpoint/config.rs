@@ -4,8 +4,8 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Error, File};
-use crate::model::HEAD_DIM;
+use super::{Binning, Error, File};
+use crate::{model::HEAD_DIM, protocol::Question};
 
 /// Far more than any encoder has.
 const MOST_LAYERS: usize = 1024;
@@ -27,8 +27,14 @@ pub struct Config {
     pub temperature: [Value; 3],
     /// Temperatures by bucket, such as `choice:3-5`, as written.
     pub temperature_by_options: IndexMap<String, Value>,
+    /// By bucket, what the top probability is reported as. Only a calibration file sets it.
+    pub binning_map: Option<IndexMap<String, Binning>>,
     /// How options are positioned in the encoder.
     pub option_layout: OptionLayout,
+    /// The most options that `layad tune` trained it on in one row, or 0. That many need no tournament.
+    pub options_per_row: usize,
+    /// If `layad tune` gave it a new head, the only questions that it can answer; otherwise empty.
+    pub known_questions: Vec<Question>,
 }
 
 /// The shape of a ModernBERT encoder.
@@ -74,6 +80,8 @@ struct AgentFile {
     temperature_by_options: Option<IndexMap<String, Value>>,
     act_costs: Option<IndexMap<String, Value>>,
     option_layout: Option<OptionLayout>,
+    options_per_row: Option<usize>,
+    known_questions: Option<Vec<Value>>,
 }
 
 #[derive(Deserialize)]
@@ -121,15 +129,19 @@ struct Rope {
 impl Config {
     pub(super) fn parse(agent: &File, encoder: &File) -> Result<Self, Error> {
         let file: AgentFile = agent.json()?;
+        let known = file.known_questions.iter().flatten().map(Question::from_value);
         let config = Self {
-            encoder: encoder.json::<EncoderFile>()?.check().map_err(|reason| encoder.invalid(reason))?,
+            encoder: Encoder::parse(encoder)?,
             head_layers: file.head_layers,
             actions: file.act_costs.map_or(0, |costs| costs.len()) + 1,
             max_len: file.max_len.unwrap_or(512),
             head_max_len: file.head_max_len.unwrap_or(192),
             temperature: file.temperature.unwrap_or([1.into(), 1.into(), 1.into()]),
             temperature_by_options: file.temperature_by_options.unwrap_or_default(),
+            binning_map: None,
             option_layout: file.option_layout.unwrap_or_default(),
+            options_per_row: file.options_per_row.unwrap_or(0),
+            known_questions: known.collect::<Result<_, _>>().map_err(|error| agent.invalid(error))?,
         };
         let longest = config.encoder.max_positions;
         if !(1..=longest).contains(&config.max_len) || config.head_max_len == 0 {
@@ -139,6 +151,18 @@ impl Config {
             return Err(agent.invalid(reason));
         }
         Ok(config)
+    }
+
+    /// Whether the head has an answer to `question`.
+    pub fn knows(&self, question: &Question) -> bool {
+        let known = &self.known_questions;
+        known.is_empty() || known.iter().any(|known| known.wording() == question.wording())
+    }
+}
+
+impl Encoder {
+    pub(super) fn parse(file: &File) -> Result<Self, Error> {
+        file.json::<EncoderFile>()?.check().map_err(|reason| file.invalid(reason))
     }
 }
 

@@ -64,6 +64,16 @@ impl Location {
         }
     }
 
+    /// The repo as the user wrote it, and the subfolder.
+    pub fn parts(&self) -> (String, Option<String>) {
+        (self.repo.clone(), self.subfolder.clone())
+    }
+
+    /// Its folder, unless it is built in or from the Hub.
+    pub fn folder(&self) -> Option<PathBuf> {
+        if let Store::Folder(root) = &self.store { self.within(root).canonicalize().ok() } else { None }
+    }
+
     pub fn is_tiny(&self) -> bool {
         matches!(self.store, Store::Tiny)
     }
@@ -107,14 +117,19 @@ impl Location {
 
     /// Downloads what is missing, and checks `digests` before any file is parsed.
     pub fn obtain(&self, digests: &FileDigests, mode: Mode) -> Result<Local, Error> {
+        self.obtain_files(&FILES, digests, mode)
+    }
+
+    /// The same for these `files`, in place of a checkpoint's.
+    pub fn obtain_files(&self, files: &[&str], digests: &FileDigests, mode: Mode) -> Result<Local, Error> {
         let (folder, commit) = match &self.store {
             Store::Tiny => return tiny::verify(digests).map(|()| Local { folder: None, commit: None }),
             Store::Folder(root) => (self.within(root), None),
             Store::Hub(repo) => {
-                let listed = digests.keys().map(String::as_str).filter(|file| !FILES.contains(file));
+                let listed = digests.keys().map(String::as_str).filter(|file| !files.contains(file));
                 let prefix = self.subfolder.as_ref().map_or(String::new(), |path| format!("{path}/"));
                 let files: Vec<_> =
-                    FILES.into_iter().chain(listed).map(|file| prefix.clone() + file).collect();
+                    files.iter().copied().chain(listed).map(|file| prefix.clone() + file).collect();
                 let commit = repo.obtain(&files, mode)?;
                 (self.within(&repo.snapshot(&commit)), Some(commit))
             }

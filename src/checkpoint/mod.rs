@@ -2,6 +2,8 @@
 //!
 //! [`Source`] says which checkpoints there are and loads one by name; [`Checkpoint::open`] reads a folder.
 
+mod base;
+mod calibration;
 mod config;
 mod digests;
 mod error;
@@ -16,6 +18,8 @@ mod weights;
 
 use std::{borrow::Cow, path::Path};
 
+pub use base::{Base, Laya};
+pub use calibration::{Binning, Calibration};
 pub use config::{Config, Encoder, OptionLayout};
 pub use digests::Digests;
 pub use error::Error;

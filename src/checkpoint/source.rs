@@ -1,12 +1,15 @@
 //! The checkpoints on offer, by name, and how to load each.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use indexmap::IndexMap;
 
 use super::{
-    Checkpoint, Digests, ENGLISH, Error, ExtraModels, HubOptions, TINY, canonical_name, hub::Mode,
-    location::Location, names::SUBFOLDERS,
+    Calibration, Checkpoint, Digests, ENGLISH, Error, ExtraModels, HubOptions, TINY, canonical_name,
+    hub::Mode, location::Location, names::SUBFOLDERS,
 };
 
 /// How to read a repo.
@@ -31,6 +34,7 @@ pub struct Source {
     locations: Arc<IndexMap<String, Location>>,
     single: Option<&'static str>,
     digests: Arc<Digests>,
+    calibrations: Arc<IndexMap<String, Calibration>>,
 }
 
 /// A checkpoint that is on this machine and has been checked.
@@ -60,7 +64,12 @@ impl Source {
             let is_new = locations.insert(name.clone(), location).is_none();
             single = single.filter(|_| !(is_new && is_published(name)));
         }
-        let source = Self { locations: Arc::new(locations), single, digests: Arc::new(options.digests) };
+        let source = Self {
+            locations: Arc::new(locations),
+            single,
+            digests: Arc::new(options.digests),
+            calibrations: Arc::default(),
+        };
 
         // A misspelt name would leave its checkpoint unchecked.
         for name in source.digests.names().filter(|name| !is_published(name)) {
@@ -97,6 +106,54 @@ impl Source {
         self.single
     }
 
+    /// The repo's only checkpoint, or else its first.
+    pub fn main(&self) -> &str {
+        self.locations.first().map_or(ENGLISH, |(name, _)| name)
+    }
+
+    /// The folder of `name`, unless it is built in or from the Hub.
+    pub fn folder(&self, name: &str) -> Option<PathBuf> {
+        self.locations.get(&canonical_name(name))?.folder()
+    }
+
+    /// The temperatures that `name` is loaded with, and where it comes from. This blocks.
+    pub fn calibration(&self, name: &str) -> Result<Calibration, Error> {
+        let (repo, subfolder) = self.locate(name)?.1.parts();
+        Ok(Calibration { model_id_or_path: Some(repo), subfolder, ..(&self.load(name)?.config).into() })
+    }
+
+    /// The same source, in which `name` is loaded with `calibration`.
+    pub fn with_calibration(mut self, name: &str, calibration: Calibration) -> Self {
+        Arc::make_mut(&mut self.calibrations).insert(canonical_name(name), calibration);
+        self
+    }
+
+    /// The same source, with `calibration` on the checkpoint that it was fitted for. As upstream has
+    /// it, one that was fitted elsewhere is applied with a warning: here, to the checkpoint in the
+    /// same place of this repo.
+    pub fn calibrated(self, calibration: Calibration) -> Result<Self, Error> {
+        let Calibration { model_id_or_path: repo, subfolder, .. } = &calibration;
+        let origin = repo.iter().chain(subfolder).map(String::as_str).collect::<Vec<_>>().join("/");
+        let folder = Path::new(&origin).canonicalize().ok();
+        let is_origin =
+            |name: &&str| self.repo(name) == origin || (folder.is_some() && self.folder(name) == folder);
+        let name = match self.names().into_iter().find(is_origin) {
+            Some(name) => name.to_owned(),
+            None => {
+                let name = self.locate(self.single.or(subfolder.as_deref()).unwrap_or(ENGLISH))?.0;
+                tracing::warn!(
+                    "applying to {} a calibration that was fitted for {origin:?}",
+                    self.repo(name)
+                );
+                name.clone()
+            }
+        };
+        if self.calibrations.contains_key(&name) {
+            return Err(Error::Setting(format!("there are two calibration files for {name}; give one")));
+        }
+        Ok(self.with_calibration(&name, calibration))
+    }
+
     /// Where `name` comes from, as `repo` or `repo/subfolder`; empty for an unknown name.
     pub fn repo(&self, name: &str) -> String {
         self.locations.get(&canonical_name(name)).map(Location::label).unwrap_or_default()
@@ -112,12 +169,13 @@ impl Source {
         Ok(self.read(name, Mode::Pull)?.1)
     }
 
-    fn read(&self, name: &str, mode: Mode) -> Result<(Checkpoint, Pulled), Error> {
+    pub(super) fn read(&self, name: &str, mode: Mode) -> Result<(Checkpoint, Pulled), Error> {
         let (name, location) = self.locate(name)?;
         let local = location.obtain(self.digests.of(name), mode)?;
         let mut checkpoint =
             local.folder.as_deref().map_or_else(|| Ok(Checkpoint::tiny()), Checkpoint::open)?;
         checkpoint.revision.clone_from(&local.commit);
+        self.calibrations.get(name).inspect(|calibration| calibration.apply(&mut checkpoint.config));
         Ok((checkpoint, Pulled { name: name.clone(), revision: local.commit, folder: local.folder }))
     }
 

@@ -11,7 +11,7 @@ use super::{
     hex,
 };
 
-fn bytes(file: &str) -> Result<&'static [u8], Error> {
+pub(super) fn bytes(file: &str) -> Result<&'static [u8], Error> {
     Ok(match file {
         AGENT_CONFIG => include_bytes!("../../models/tiny/checkpoint/rl_agent_config.json"),
         ENCODER_CONFIG => include_bytes!("../../models/tiny/checkpoint/encoder/config.json"),

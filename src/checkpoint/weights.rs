@@ -112,6 +112,11 @@ impl Weights {
         })
     }
 
+    /// The tensor `name`, which must hold floats, whatever its shape.
+    pub fn any(&self, name: &str) -> Result<Weight, Error> {
+        self.get(name, self.metadata.info(name).map_or(&[], |info| &info.shape))
+    }
+
     /// The names of all tensors.
     pub fn names(&self) -> Vec<String> {
         self.metadata.offset_keys()

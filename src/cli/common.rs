@@ -1,14 +1,14 @@
 //! The flags that several commands share.
 
-use std::{num::NonZeroUsize, time::Duration};
+use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::{ValueEnum, builder::RangedU64ValueParser};
 
-use super::environment::switch;
+use super::{environment::switch, input};
 use crate::{
     backend::{self, Device, Precision},
-    checkpoint::{DEFAULT_REPO, Digests, ExtraModels, Source, SourceOptions},
+    checkpoint::{Calibration, DEFAULT_REPO, Digests, ExtraModels, Source, SourceOptions},
     engine::{self, Engine},
     protocol::{self, Dialect, ErrorKind, Overflow, Shape, limits},
 };
@@ -89,6 +89,9 @@ pub struct EngineArgs {
     /// What to do with a state that does not fit a row: error, truncate or scan [default: error]
     #[arg(long, env = "LAYAD_OVERFLOW", value_name = "MODE")]
     pub overflow: Option<Overflow>,
+    /// Temperatures from `layad calibrate`, for the checkpoint that they were fitted for; may be repeated
+    #[arg(long, env = "LAYAD_CALIBRATION", value_name = "FILE")]
+    calibration: Vec<PathBuf>,
     /// Rows whose answers are kept; 0 turns the cache off
     #[arg(long, env = "LAYAD_CACHE_SIZE", value_name = "ROWS", value_parser = within(0, 1 << 26))]
     #[arg(default_value_t = engine::Settings::default().cache_size)]
@@ -163,9 +166,16 @@ impl EngineArgs {
         }
     }
 
+    /// The checkpoints on offer, with their calibration files.
+    pub fn source(&self) -> Result<Source> {
+        self.calibration.iter().try_fold(self.repo.source()?, |source, path| {
+            Ok(source.calibrated(Calibration::parse(&input::name(path), &input::read(path)?)?)?)
+        })
+    }
+
     /// An engine with nothing loaded yet.
     pub fn start(&self) -> Result<Engine> {
-        Ok(Engine::new(self.repo.source()?, self.settings())?)
+        Ok(Engine::new(self.source()?, self.settings())?)
     }
 }
 

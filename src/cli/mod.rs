@@ -3,16 +3,21 @@
 //! Every `LAYA_*` variable is read here, so the rest of the crate takes plain settings.
 
 mod ask;
+mod calibrate;
 mod common;
 mod completions;
 mod config;
 mod environment;
+mod eval;
 mod init;
 mod input;
+mod labels;
 mod pull;
 mod route;
 mod serve;
+mod show;
 mod sidecar;
+mod tune;
 
 use std::{
     ffi::OsString,
@@ -46,6 +51,9 @@ enum Command {
     Sidecar(sidecar::Args),
     Completions(completions::Args),
     Pull(pull::Args),
+    Eval(eval::Args),
+    Calibrate(calibrate::Args),
+    Tune(tune::Args),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -83,6 +91,9 @@ pub fn main() -> ExitCode {
         Command::Pull(args) => pull::run(args),
         Command::Sidecar(args) => return sidecar::run(args),
         Command::Completions(args) => completions::run(args),
+        Command::Eval(args) => eval::run(args),
+        Command::Calibrate(args) => calibrate::run(args),
+        Command::Tune(args) => tune::run(args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

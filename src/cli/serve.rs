@@ -78,7 +78,7 @@ pub fn run(args: Args) -> Result<()> {
     };
     let engine = engine::Settings { max_concurrent: args.max_concurrent, ..args.engine.settings() };
     let threads = engine.backend.thread_count();
-    let engine = Engine::new(args.engine.repo.source()?, engine)?;
+    let engine = Engine::new(args.engine.source()?, engine)?;
     let proxy = config::start_proxy(config, &engine, settings.api_key.clone())?;
     ensure!(
         settings.is_loopback || settings.api_key.is_some() || !proxy.holds_keys(),

@@ -73,7 +73,7 @@ fn send(line: &impl std::fmt::Display) -> std::io::Result<()> {
 
 impl Worker {
     fn start(args: &Args) -> Result<Self> {
-        let source = args.engine.repo.source()?;
+        let source = args.engine.source()?;
         let pinned = source.names().first().filter(|_| !args.router).map(|name| name.to_string());
         let settings = args.engine.settings();
         let settings = engine::Settings {

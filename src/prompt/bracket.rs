@@ -30,11 +30,15 @@ struct Loss {
     ratio: f64,
 }
 
-/// The bracket of each question, before any round.
-pub fn brackets(questions: &Questions, rules: Rules) -> impl Iterator<Item = Bracket> {
+/// The bracket of each question, before any round, on a checkpoint tuned with `options_per_row`.
+pub fn brackets(
+    questions: &Questions,
+    rules: Rules,
+    options_per_row: usize,
+) -> impl Iterator<Item = Bracket> {
     let (threshold, group) = match (rules.tournament_group.map(|group| group.max(2)), rules.dialect) {
-        (None, Dialect::Jev) => (ONE_ROW_OPTIONS, GROUP),
-        (Some(group), Dialect::Jev) => (group, group),
+        (None, Dialect::Jev) => (ONE_ROW_OPTIONS.max(options_per_row), GROUP),
+        (Some(group), Dialect::Jev) => (group.max(options_per_row), group),
         (Some(group), Dialect::Laya) if upstream_plays(questions, group) => (group, group),
         (_, Dialect::Laya) => (usize::MAX, usize::MAX),
     };

@@ -30,7 +30,7 @@ impl Decoder<'_> {
         // Upstream judges a tournament by its final alone.
         let contenders = if self.dialect == Dialect::Laya { bracket.alive.len() } else { p.len() };
         let top = first_largest(&p);
-        let answer_confidence = round(p[top]);
+        let answer_confidence = round(self.temperatures.confidence(*kind, contenders, p[top]));
         let threshold = self.min_confidence.map(|floor| floor.threshold(*kind, contenders));
         let is_low = threshold.map(|threshold| answer_confidence < threshold);
         Answer {
@@ -72,7 +72,8 @@ fn decision(question: &Question, p: &[f64], top: usize) -> Decision {
     }
 }
 
-fn entropy_confidence(p: &[f64], contenders: usize) -> f64 {
+/// Upstream's confidence in the probabilities `p`, of which this many `contenders` are not 0.
+pub fn entropy_confidence(p: &[f64], contenders: usize) -> f64 {
     if contenders < 2 {
         return 1.0;
     }

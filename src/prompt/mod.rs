@@ -14,6 +14,7 @@ mod temperatures;
 pub(crate) mod tests;
 mod tokens;
 
+pub(crate) use decode::entropy_confidence;
 pub(crate) use layout::{Draft, Rules};
 pub(crate) use plan::Plan;
 pub use temperatures::Temperatures;

@@ -62,8 +62,14 @@ impl<'a> Plan<'a> {
         spent: &mut usize,
     ) -> Result<Self, Error> {
         let layout = Layout::new(prompter.config, rules, options)?;
+        let unknown = questions.iter().find(|(_, question)| !prompter.config.knows(question));
+        if let (Some((id, _)), Dialect::Jev) = (unknown, rules.dialect) {
+            let message = "is not a question that this checkpoint was tuned on, and it knows no others; word it \
+                           as the checkpoint's questions.json does, or ask another model";
+            return Err(Error::new(ErrorKind::WrongValue, message).within(id.as_str()).within("questions"));
+        }
         let mut reader = Reader::new(prompter.tokenizer, prompter.memo);
-        let brackets: Vec<_> = brackets(questions, rules).collect();
+        let brackets: Vec<_> = brackets(questions, rules, prompter.config.options_per_row).collect();
         let mut plan = Self { prompter, options, layout, states: Vec::new(), asked: Vec::new() };
 
         // The states alone can show that there is too much, before any question is tokenized.

@@ -1,11 +1,11 @@
 //! What logits are divided by before they become probabilities.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::RangeInclusive};
 
 use serde_json::Value;
 
 use crate::{
-    checkpoint::Config,
+    checkpoint::{Binning, Calibration, Config},
     protocol::{Kind, bucket},
 };
 
@@ -18,12 +18,21 @@ const HIGHEST: f64 = 5.0;
 pub struct Temperatures {
     by_kind: [f32; 3],
     by_bucket: HashMap<String, f32>,
+    binning: HashMap<String, Binning>,
     corrections: Vec<String>,
 }
 
 impl Temperatures {
+    /// What every temperature is held within.
+    pub const RANGE: RangeInclusive<f64> = LOWEST..=HIGHEST;
+
     /// Those of `config`. One that is not a finite number becomes 1.
     pub fn new(config: &Config) -> Self {
+        Self::of(config.into())
+    }
+
+    /// Those of `calibration`.
+    pub fn of(calibration: Calibration) -> Self {
         let mut corrections = Vec::new();
         let mut clamp = |name: &str, written: &Value| {
             let number = written.as_f64().or_else(|| written.as_str()?.trim().parse().ok());
@@ -33,15 +42,21 @@ impl Temperatures {
             }
             used as f32
         };
-        let by_kind = Kind::ALL.map(|kind| clamp(kind.name(), &config.temperature[kind as usize]));
-        let buckets = config.temperature_by_options.iter();
+        let by_kind = Kind::ALL.map(|kind| clamp(kind.name(), &calibration.temperature[kind as usize]));
+        let buckets = calibration.temperature_by_options.iter();
         let by_bucket = buckets.map(|(name, written)| (name.clone(), clamp(name, written))).collect();
-        Self { by_kind, by_bucket, corrections }
+        let binning = calibration.binning_map.into_iter().flatten().collect();
+        Self { by_kind, by_bucket, binning, corrections }
     }
 
     /// The temperature of a row of `kind` with this many `options`.
     pub fn get(&self, kind: Kind, options: usize) -> f32 {
         self.by_bucket.get(&bucket(kind, options)).copied().unwrap_or(self.by_kind[kind as usize])
+    }
+
+    /// The confidence to report for a `top` probability: itself, unless a calibration file bins it.
+    pub fn confidence(&self, kind: Kind, options: usize, top: f64) -> f64 {
+        self.binning.get(&bucket(kind, options)).map_or(top, |binning| binning.apply(top))
     }
 
     /// What a user should know before trusting the confidences.

@@ -165,6 +165,13 @@ impl Question {
         Self::read(&value.into(), Dialect::Jev)
     }
 
+    /// All that the model reads of it, but for the order of its options.
+    pub fn wording(&self) -> (&'static str, &str, Vec<&str>) {
+        let mut options: Vec<&str> = self.options.iter().map(|option| option.text.as_str()).collect();
+        options.sort_unstable();
+        (self.kind.name(), &self.instructions, options)
+    }
+
     fn read(value: &Json, dialect: Dialect) -> Result<Self> {
         if !matches!(value, Json::Object(_)) {
             return Err(value.mistyped("an object with type, instructions and criteria"));

@@ -10,3 +10,4 @@ mod routing;
 mod server;
 mod sidecar;
 mod support;
+mod tune;
