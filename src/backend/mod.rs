@@ -3,18 +3,36 @@
 mod cache;
 mod check;
 pub mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod gpu;
+#[cfg(target_os = "macos")]
+mod metal;
 mod ops;
 mod options;
 pub mod plain;
 mod probes;
 mod select;
+mod splitting;
+#[cfg_attr(not(any(feature = "cuda", target_os = "macos")), allow(dead_code))]
+mod twins;
+
+// The parts of the GPU backends that need no GPU are tested in every build.
+#[cfg(all(test, not(feature = "cuda")))]
+#[path = "cuda/plan.rs"]
+mod cuda_plan;
+#[cfg(all(test, not(target_os = "macos")))]
+#[path = "metal/attention.rs"]
+mod metal_attention;
 
 pub use cache::Cache;
 pub use check::{Check, mean_gap};
+pub use gpu::{check_kernels, describe_gpu};
 pub use ops::{Activation, Attention, Backend, LinearWeights, NormWeights, Readout, Role};
 pub use options::{Device, Options, Precision};
 pub use probes::Probes;
 pub use select::load;
+pub use twins::Twin;
 
 use crate::{checkpoint, model::Forward};
 
@@ -30,9 +48,28 @@ pub enum Error {
     /// A row is not one that the model can read.
     #[error("a row cannot be run: {0}")]
     Row(String),
+    /// The device has no room for the weights, or for one row.
+    #[error("{0}")]
+    OutOfMemory(String),
     /// An operation failed on the device.
     #[error(transparent)]
     Device(#[from] candle_core::Error),
+}
+
+impl Error {
+    /// Whether less work at once might succeed. candle gives these causes only as text.
+    pub fn is_out_of_memory(&self) -> bool {
+        const CAUSES: [&str; 4] = [
+            "CUDA_ERROR_OUT_OF_MEMORY",
+            "CUBLAS_STATUS_ALLOC_FAILED",
+            "Failed to create metal resource: Buffer",
+            "CommandBufferCallbackErrorOutOfMemory",
+        ];
+        match self {
+            Self::Device(error) => CAUSES.iter().any(|cause| error.to_string().contains(cause)),
+            other => matches!(other, Self::OutOfMemory(_)),
+        }
+    }
 }
 
 /// The result of loading or running a model.

@@ -1,9 +1,9 @@
 //! The operations in stock candle, on any device. Every tuned operation is tested against its twin
 //! here, and this backend is tested against upstream.
 
-use std::{cell::RefCell, ops::Range};
+use std::{cell::RefCell, collections::HashMap, ops::Range};
 
-use candle_core::{D, DType, Device, Tensor, Var};
+use candle_core::{D, DType, Device, Tensor, TensorId, Var};
 use candle_nn::ops::{layer_norm, layer_norm_slow, softmax, softmax_last_dim};
 
 use super::{Activation, Attention, Backend, LinearWeights, NormWeights, Readout, Result, Role};
@@ -14,12 +14,18 @@ use crate::{
 
 /// Queries that attend at once. It bounds the scores of a long row to `[heads, 128, keys]`.
 const QUERY_BLOCK: usize = 128;
+/// Added to the score of a key that is not seen. Metal compiles with fast math, which allows no infinity.
+const HIDDEN: f32 = -1e30;
+
+/// Attention for one block of queries, with the signature of [`mix`].
+pub(super) type Mix = fn(&Tensor, &Tensor, &Tensor, Option<Tensor>) -> Result<Tensor>;
 
 /// The plain backend.
 pub struct Plain {
     device: Device,
     dtype: DType,
     resident: bool,
+    mix: Mix,
     /// When training, every tensor that was loaded, by its name in the checkpoint.
     variables: Option<RefCell<Vec<(String, Var)>>>,
 }
@@ -27,17 +33,23 @@ pub struct Plain {
 impl Plain {
     /// Keeps the weights on `device` and multiplies in `dtype`.
     pub fn new(device: Device, dtype: DType) -> Self {
-        Self { device, dtype, resident: true, variables: None }
+        Self { device, dtype, resident: true, mix, variables: None }
     }
 
     /// Computes in f32 and widens one layer at a time, so that it takes little memory.
     pub fn reference(device: Device) -> Self {
-        Self { device, dtype: DType::F32, resident: false, variables: None }
+        Self { resident: false, ..Self::new(device, DType::F32) }
     }
 
     /// Computes in f32 and holds norms and linear layers as variables, which gradients reach.
     pub fn trainable(device: Device) -> Self {
         Self { variables: Some(RefCell::default()), ..Self::new(device, DType::F32) }
+    }
+
+    /// Attends with a device's own kernel.
+    #[cfg(any(test, target_os = "macos"))]
+    pub(super) fn with_attention(self, mix: Mix) -> Self {
+        Self { mix, ..self }
     }
 
     /// The variables loaded so far, by their names in the checkpoint.
@@ -82,18 +94,53 @@ impl Plain {
         Ok(Tensor::new(indices, &self.device)?)
     }
 
-    /// `[queries, keys]`: 0 where the query sees the key, else minus infinity.
+    /// The cosines and the sines of each token's position, both `[tokens, 32]`.
+    fn angles(&self, pass: &Pass, rotary: &Tensor) -> Result<[Tensor; 2]> {
+        if let Some(angles) = pass.angles.borrow().get(&rotary.id()) {
+            return Ok(angles.clone());
+        }
+        let lines = rotary.index_select(&self.indices(&pass.batch.positions)?, 0)?;
+        let half = |index: usize| lines.narrow(1, index * HEAD_DIM / 2, HEAD_DIM / 2)?.contiguous();
+        let angles = [half(0)?, half(1)?];
+        pass.angles.borrow_mut().insert(rotary.id(), angles.clone());
+        Ok(angles)
+    }
+
+    /// `[queries, keys]`: 0 where the query sees the key, else [`HIDDEN`].
     fn mask(
         &self,
-        batch: &Batch,
+        pass: &Pass,
         queries: Range<usize>,
         keys: Range<usize>,
         window: Option<usize>,
     ) -> Result<Tensor> {
-        let shape = (queries.len(), keys.len());
+        // Only bands are kept: a long row's full masks would add up to its length squared.
+        let band = window.map(|window| (queries.start, window));
+        if let Some(mask) = band.and_then(|band| pass.bands.borrow().get(&band).cloned()) {
+            return Ok(mask);
+        }
+        let (batch, shape) = (pass.batch, (queries.len(), keys.len()));
         let pairs = queries.flat_map(|query| keys.clone().map(move |key| batch.sees(query, key, window)));
-        let values = pairs.map(|sees| if sees { 0.0 } else { f32::NEG_INFINITY }).collect();
-        Ok(Tensor::from_vec(values, shape, &self.device)?)
+        let values = pairs.map(|sees| if sees { 0.0 } else { HIDDEN }).collect();
+        let mask = Tensor::from_vec(values, shape, &self.device)?;
+        pass.bands.borrow_mut().extend(band.map(|band| (band, mask.clone())));
+        Ok(mask)
+    }
+}
+
+/// A batch, and what its layers would otherwise each build and upload again.
+pub struct Pass<'a> {
+    batch: &'a Batch,
+    /// By rotary table.
+    angles: RefCell<HashMap<TensorId, [Tensor; 2]>>,
+    /// The masks of sliding layers, by first query and window.
+    bands: RefCell<HashMap<(usize, usize), Tensor>>,
+}
+
+impl<'a> Pass<'a> {
+    /// A pass over `batch`.
+    pub fn new(batch: &'a Batch) -> Self {
+        Self { batch, angles: RefCell::default(), bands: RefCell::default() }
     }
 }
 
@@ -121,14 +168,13 @@ pub struct Linear {
     role: Role,
 }
 
-/// `x` is `[heads, tokens, 64]` and `angles` is `[tokens, 64]`.
-fn rotate(x: &Tensor, angles: &Tensor) -> Result<Tensor> {
-    let half = |index: usize| angles.narrow(1, index * HEAD_DIM / 2, HEAD_DIM / 2)?.contiguous();
-    Ok(candle_nn::rotary_emb::rope(&x.unsqueeze(0)?, &half(0)?, &half(1)?)?.squeeze(0)?)
+/// `x` is `[heads, tokens, 64]`.
+fn rotate(x: &Tensor, [cosines, sines]: &[Tensor; 2]) -> Result<Tensor> {
+    Ok(candle_nn::rotary_emb::rope(&x.unsqueeze(0)?, cosines, sines)?.squeeze(0)?)
 }
 
 /// `q`, `k` and `v` are `[heads, tokens, 64]`, and so is the result.
-fn mix(q: &Tensor, k: &Tensor, v: &Tensor, mask: Option<Tensor>) -> Result<Tensor> {
+pub(super) fn mix(q: &Tensor, k: &Tensor, v: &Tensor, mask: Option<Tensor>) -> Result<Tensor> {
     let scores = (q.matmul(&k.t()?)? / (HEAD_DIM as f64).sqrt())?;
     let scores = match mask {
         Some(mask) => scores.broadcast_add(&mask)?,
@@ -144,7 +190,7 @@ impl Backend for Plain {
     type Norm = Norm;
     type Linear = Linear;
     type Rotary = Tensor;
-    type Pass<'a> = &'a Batch;
+    type Pass<'a> = Pass<'a>;
     type Stream = Tensor;
     type Hidden = Tensor;
 
@@ -177,31 +223,32 @@ impl Backend for Plain {
     fn execute(
         &self,
         batch: &Batch,
-        network: impl Fn(&Self, &&Batch) -> Result<(Tensor, Tensor)> + Sync,
+        network: impl Fn(&Self, &Pass) -> Result<(Tensor, Tensor)> + Sync,
     ) -> Result<Readout> {
-        let (stream, scorer) = network(self, &batch)?;
+        let (stream, scorer) = network(self, &Pass::new(batch))?;
         Ok(Readout { stream: stream.flatten_all()?.to_vec1()?, scorer: scorer.flatten_all()?.to_vec1()? })
     }
 
-    fn embed(&self, batch: &&Batch, table: &Weight, norm: &Norm) -> Result<Tensor> {
-        norm.apply(&self.look_up(table, &batch.ids)?)
+    fn embed(&self, pass: &Pass, table: &Weight, norm: &Norm) -> Result<Tensor> {
+        norm.apply(&self.look_up(table, &pass.batch.ids)?)
     }
 
     fn attend(
         &self,
-        batch: &&Batch,
+        pass: &Pass,
         x: &Tensor,
         norm: Option<&Norm>,
         qkv: &Linear,
         attention: Attention<Tensor>,
     ) -> Result<Tensor> {
+        let batch = pass.batch;
         let normed = norm.map_or(Ok(x.clone()), |norm| norm.apply(x))?;
         let qkv = self.apply(qkv, &normed)?.reshape((batch.ids.len(), 3, (), HEAD_DIM))?;
         let part = |index: usize| qkv.get_on_dim(1, index)?.transpose(0, 1)?.contiguous();
         let (mut q, mut k, v) = (part(0)?, part(1)?, part(2)?);
         match attention {
             Attention::Encoder { rotary, .. } => {
-                let angles = rotary.index_select(&self.indices(&batch.positions)?, 0)?;
+                let angles = self.angles(pass, rotary)?;
                 (q, k) = (rotate(&q, &angles)?, rotate(&k, &angles)?);
             }
             Attention::Head => {}
@@ -217,17 +264,17 @@ impl Backend for Plain {
                 let (keys, mask) = match attention {
                     Attention::Encoder { window, .. } if window.is_some() || row.slack > 0 => {
                         let keys = row.keys(queries.clone(), window);
-                        (keys.clone(), Some(self.mask(batch, queries.clone(), keys, window)?))
+                        (keys.clone(), Some(self.mask(pass, queries.clone(), keys, window)?))
                     }
                     _ => (row.tokens.clone(), None),
                 };
-                blocks.push(mix(&lines(&q, &queries)?, &lines(&k, &keys)?, &lines(&v, &keys)?, mask)?);
+                blocks.push((self.mix)(&lines(&q, &queries)?, &lines(&k, &keys)?, &lines(&v, &keys)?, mask)?);
             }
         }
         Ok(Tensor::cat(&blocks, 1)?.transpose(0, 1)?.flatten_from(1)?)
     }
 
-    fn project(&self, _: &&Batch, x: &Tensor, norm: &Norm, up: &Linear) -> Result<Tensor> {
+    fn project(&self, _: &Pass, x: &Tensor, norm: &Norm, up: &Linear) -> Result<Tensor> {
         let y = self.apply(up, &norm.apply(x)?)?;
         Ok(match up.role {
             Role::Up(Activation::Geglu) => {
@@ -239,15 +286,15 @@ impl Backend for Plain {
         })
     }
 
-    fn add_linear(&self, _: &&Batch, x: Tensor, hidden: Tensor, linear: &Linear) -> Result<Tensor> {
+    fn add_linear(&self, _: &Pass, x: Tensor, hidden: Tensor, linear: &Linear) -> Result<Tensor> {
         Ok((x + self.apply(linear, &hidden)?)?)
     }
 
-    fn add_kind(&self, batch: &&Batch, x: Tensor, norm: &Norm, table: &Weight) -> Result<Tensor> {
-        Ok((norm.apply(&x)? + self.look_up(table, &batch.kinds)?)?)
+    fn add_kind(&self, pass: &Pass, x: Tensor, norm: &Norm, table: &Weight) -> Result<Tensor> {
+        Ok((norm.apply(&x)? + self.look_up(table, &pass.batch.kinds)?)?)
     }
 
-    fn pick(&self, batch: &&Batch, x: Tensor) -> Result<Tensor> {
-        Ok(x.index_select(&self.indices(&batch.picks)?, 0)?)
+    fn pick(&self, pass: &Pass, x: Tensor) -> Result<Tensor> {
+        Ok(x.index_select(&self.indices(&pass.batch.picks)?, 0)?)
     }
 }

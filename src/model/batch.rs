@@ -69,7 +69,7 @@ impl Batch {
     }
 
     /// The same rows with every token picked, for a pass that ends after the encoder.
-    pub(super) fn for_encoder(mut self) -> Self {
+    pub(crate) fn for_encoder(mut self) -> Self {
         self.picks = (0..self.ids.len() as u32).collect();
         self.rows.iter_mut().for_each(|row| row.picks = row.tokens.clone());
         Self { encoder_only: true, ..self }

@@ -4,7 +4,10 @@ use candle_core::{DType, Device, Tensor, Var};
 
 use super::{Batch, Head, KINDS, Row};
 use crate::{
-    backend::{Result, plain::Plain},
+    backend::{
+        Result,
+        plain::{Pass, Plain},
+    },
     checkpoint::{Config, Weights},
 };
 
@@ -46,7 +49,7 @@ impl TrainableHead {
         let batch = Batch::pack(rows);
         let kinds = Tensor::new(batch.kinds.as_slice(), encoded.device())?;
         let x = (encoded + (&self.kinds - &self.loaded_kinds)?.index_select(&kinds, 0)?)?;
-        let (_, hidden) = self.head.decide(&self.backend, &&batch, x)?;
+        let (_, hidden) = self.head.decide(&self.backend, &Pass::new(&batch), x)?;
         let logits = hidden.matmul(&self.last_weight.t()?)?.broadcast_add(&self.last_bias)?.squeeze(1)?;
         // A row's first pick is its CLS.
         (batch.rows.iter().map(|row| Ok(logits.narrow(0, row.picks.start + 1, row.picks.len() - 1)?)))
