@@ -22,6 +22,8 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 /// A name, a number of questions, and the tokens in each one's row.
 const SHAPES: [(&str, usize, usize); 3] = [("route", 1, 100), ("signals", 5, 152), ("full", 1, 470)];
 const RUNS: usize = 9;
+/// Enough for a GPU to raise its clocks.
+const GPU_RUNS: usize = 201;
 
 fn variable<T: FromStr<Err: Debug>>(name: &str) -> Option<T> {
     std::env::var(name).ok().map(|text| text.parse().expect(name))
@@ -57,20 +59,15 @@ fn main() -> Result<()> {
         cache: None,
     };
     let backend::Loaded { mut model, report } = backend::load(&checkpoint, &options)?;
-    println!(
-        "{}, {} in {}, {} threads\n",
-        report.device,
-        report.path,
-        report.precision,
-        options.thread_count()
-    );
+    println!("{report}, {} CPU threads\n", options.thread_count());
 
     println!("{:10}{:>8}{:>10}{:>10}", "shape", "tokens", "min ms", "p50 ms");
     let mut shapes = Vec::new();
     for (name, questions, tokens) in SHAPES {
         let request = request(&checkpoint, questions, tokens)?;
         let mut times = Vec::new();
-        for _ in 0..RUNS {
+        let runs = if report.device == Device::Cpu { RUNS } else { GPU_RUNS };
+        for _ in 0..runs {
             let start = Instant::now();
             Probes::parse(&checkpoint, &request)?.probabilities(&mut *model, usize::MAX)?;
             times.push(start.elapsed().as_secs_f64() * 1e3);
@@ -78,7 +75,7 @@ fn main() -> Result<()> {
         times.sort_by(f64::total_cmp);
         let probes = Probes::parse(&checkpoint, &request)?;
         let tokens: usize = probes.rows.iter().map(|row| row.ids.len()).sum();
-        println!("{name:10}{tokens:8}{:10.2}{:10.2}", times[0], times[RUNS / 2]);
+        println!("{name:10}{tokens:8}{:10.2}{:10.2}", times[0], times[runs / 2]);
         shapes.push((name, probes));
     }
     drop(model);

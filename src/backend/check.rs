@@ -12,8 +12,6 @@ use crate::{
 pub struct Candidate<'a> {
     /// What it would be reported as.
     pub report: Report,
-    /// What else its arithmetic depends on, such as the GPU's name. A verdict holds for these.
-    pub hardware: String,
     /// Where its f32 reference runs; `None` if it is exact and needs no check.
     pub reference: Option<candle_core::Device>,
     /// Loads it.
@@ -76,11 +74,11 @@ impl<'a> Judge<'a> {
     /// The first of `candidates` that loads and passes. Each step down is logged with its cause.
     pub fn first_sound<'c>(&self, candidates: impl IntoIterator<Item = Candidate<'c>>) -> Result<Loaded> {
         let mut checks = Vec::new();
-        for Candidate { mut report, hardware, reference, load } in candidates {
+        for Candidate { mut report, reference, load } in candidates {
             let mut check = Check { path: report.path.clone(), precision: report.precision, gap: Ok(0.0) };
             let outcome = match &reference {
                 None => load().map(Some),
-                Some(device) => self.judge(&mut check, &hardware, device, report.batch_tokens, load),
+                Some(device) => self.judge(&mut check, &report.hardware, device, report.batch_tokens, load),
             };
             match outcome {
                 Ok(Some(model)) => {
@@ -97,7 +95,7 @@ impl<'a> Judge<'a> {
             checks.push(check);
         }
         let causes: Vec<String> = checks.iter().map(Check::to_string).collect();
-        Err(Error::Unavailable(format!("{}. Try --device auto and --precision auto", causes.join("; "))))
+        Err(Error::Unavailable(causes.join("; ")))
     }
 
     /// Sets `check.gap`, from the cache if it can, and returns the model if it passes.
@@ -181,7 +179,6 @@ mod tests {
         };
         Candidate {
             report: Report::new(Device::Cpu, Precision::F16, path, 512),
-            hardware: String::new(),
             reference: Some(candle_core::Device::Cpu),
             load: Box::new(load),
         }

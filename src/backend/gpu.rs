@@ -1,76 +1,75 @@
 //! Which GPUs this build can use, why not the others, and what every path on a GPU has in common.
 
-use super::{Backend, Device, Error, Precision, Result, splitting::Splitting, twins::Twin};
+use super::{Backend, Device, Error, Report, Result, check::Candidate, splitting::Splitting, twins::Twin};
 use crate::{
     checkpoint::Checkpoint,
     model::{Forward, Model, Row},
 };
 
-/// A usable GPU, and the ways to run one checkpoint on it.
-pub(super) struct Gpu<'a> {
+/// A GPU that this build can use.
+pub(super) trait Gpu {
     /// Its model and driver.
-    pub hardware: String,
-    /// Fastest first.
-    pub paths: Vec<Path<'a>>,
+    fn hardware(&self) -> String;
+    /// The ways to run `checkpoint` on it, fastest first.
+    fn candidates<'a>(&self, checkpoint: &'a Checkpoint) -> Vec<Candidate<'a>>;
+    /// Each operation of the fastest way, against its plain twin.
+    fn check_kernels(&self) -> Result<Vec<Twin>>;
 }
 
-/// One way to run a checkpoint on a GPU.
-pub(super) struct Path<'a> {
-    pub name: &'static str,
-    pub precision: Precision,
-    pub batch_tokens: usize,
-    pub load: Box<dyn FnOnce() -> Result<Box<dyn Forward>> + 'a>,
-}
-
-impl<'a> Path<'a> {
-    /// The path that loads `checkpoint` on `backend`.
-    #[cfg_attr(not(any(feature = "cuda", target_os = "macos")), expect(dead_code))]
-    pub fn new<B: Backend + 'static>(
-        name: &'static str,
-        precision: Precision,
-        batch_tokens: usize,
-        checkpoint: &'a Checkpoint,
-        backend: impl FnOnce() -> Result<B> + 'a,
-    ) -> Self {
-        let load = move || {
-            let mut model = Model::load(&checkpoint.config, &checkpoint.weights, backend()?)?;
-            // A verdict may be cached, so this is what shows that the GPU still has room and works.
-            model.forward(&[Row { ids: vec![0; 2], markers: vec![1], kind: 0, spans_end: None }])?;
-            Ok(Box::new(Splitting { model: Box::new(model), batch_tokens }) as Box<dyn Forward>)
-        };
-        Self { name, precision, batch_tokens, load: Box::new(load) }
-    }
-}
-
-/// Opens `device` for `checkpoint`.
-#[cfg_attr(not(any(feature = "cuda", target_os = "macos")), expect(unused_variables))]
-pub(super) fn open(device: Device, checkpoint: &Checkpoint) -> Result<Gpu<'_>> {
-    match device {
+/// Opens `device`, or says why it cannot be used.
+pub(super) fn open(device: Device) -> Result<Box<dyn Gpu>> {
+    let cause = match device {
         #[cfg(feature = "cuda")]
-        Device::Cuda(ordinal) => super::cuda::open(ordinal, checkpoint),
+        Device::Cuda(ordinal) => return Ok(Box::new(super::cuda::Card::open(ordinal)?)),
+        #[cfg(not(feature = "cuda"))]
+        Device::Cuda(_) => {
+            "this build has no CUDA back end (rebuild with `cargo build --release --features cuda`)"
+        }
         #[cfg(target_os = "macos")]
-        Device::Metal => super::metal::open(checkpoint),
-        _ => Err(not_built(device)),
-    }
+        Device::Metal => return Ok(Box::new(super::metal::Metal::open()?)),
+        #[cfg(not(target_os = "macos"))]
+        Device::Metal => "Metal exists only on macOS",
+        Device::Auto | Device::Cpu => "it is not a GPU",
+    };
+    Err(Error::Unavailable(cause.into()))
+}
+
+/// The GPUs that `auto` tries, in order: those that this build is for or that this machine has.
+pub(super) fn expected() -> Vec<Device> {
+    // What NVIDIA's driver leaves on Linux, under WSL and on Windows.
+    const DRIVERS: [&str; 3] =
+        ["/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so.1", r"C:\Windows\System32\nvcuda.dll"];
+    let cuda = cfg!(feature = "cuda") || DRIVERS.iter().any(|path| std::path::Path::new(path).exists());
+    let devices = [cuda.then_some(Device::Cuda(0)), cfg!(target_os = "macos").then_some(Device::Metal)];
+    devices.into_iter().flatten().collect()
+}
+
+/// The model and driver of the GPU `device`, or why it cannot be used.
+pub fn describe_gpu(device: Device) -> Result<String> {
+    Ok(open(device)?.hardware())
 }
 
 /// Runs each operation of the fastest path on the GPU `device` beside its plain twin on the CPU.
 pub fn check_kernels(device: Device) -> Result<Vec<Twin>> {
-    match device {
-        #[cfg(feature = "cuda")]
-        Device::Cuda(ordinal) => super::cuda::check_kernels(ordinal),
-        #[cfg(target_os = "macos")]
-        Device::Metal => super::metal::check_kernels(),
-        _ => Err(not_built(device)),
-    }
+    open(device)?.check_kernels()
 }
 
-fn not_built(device: Device) -> Error {
-    Error::Unavailable(match device {
-        Device::Cuda(_) => {
-            "this build has no CUDA back end; rebuild with `cargo build --release --features cuda`".into()
-        }
-        Device::Metal => "Metal exists only on macOS".into(),
-        Device::Auto | Device::Cpu => format!("{device} is not a GPU"),
-    })
+/// The path that loads `checkpoint` on `backend`.
+///
+/// Even in f32 it is checked, and against the CPU: a reference on the GPU would share its faults and
+/// take its memory.
+#[cfg_attr(not(any(feature = "cuda", target_os = "macos")), expect(dead_code))]
+pub(super) fn candidate<'a, B: Backend + 'static>(
+    report: Report,
+    checkpoint: &'a Checkpoint,
+    backend: impl FnOnce() -> Result<B> + 'a,
+) -> Candidate<'a> {
+    let batch_tokens = report.batch_tokens;
+    let load = move || {
+        let mut model = Model::load(&checkpoint.config, &checkpoint.weights, backend()?)?;
+        // A verdict may be cached, so this is what shows that the GPU still has room and works.
+        model.forward(&[Row { ids: vec![0; 2], markers: vec![1], kind: 0, spans_end: None }])?;
+        Ok(Box::new(Splitting { model: Box::new(model), batch_tokens }) as Box<dyn Forward>)
+    };
+    Candidate { report, reference: Some(candle_core::Device::Cpu), load: Box::new(load) }
 }

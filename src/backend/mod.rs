@@ -88,6 +88,10 @@ pub struct Loaded {
 pub struct Report {
     /// Never `Auto`.
     pub device: Device,
+    /// Why that device, and not one before it in the automatic order.
+    pub reason: String,
+    /// What else the arithmetic depends on, such as the GPU's model. A verdict holds for this.
+    pub hardware: String,
     /// Never `Auto`.
     pub precision: Precision,
     /// The kernels in use, such as `avx512-vnni`.
@@ -101,6 +105,13 @@ pub struct Report {
 impl Report {
     /// A path that has not been checked yet.
     pub fn new(device: Device, precision: Precision, path: &str, batch_tokens: usize) -> Self {
-        Self { device, precision, path: path.to_owned(), batch_tokens, checks: Vec::new() }
+        let (reason, hardware) = (String::new(), String::new());
+        Self { device, reason, hardware, precision, path: path.to_owned(), batch_tokens, checks: Vec::new() }
+    }
+}
+
+impl std::fmt::Display for Report {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{} ({}), {} in {}", self.device, self.hardware, self.path, self.precision)
     }
 }

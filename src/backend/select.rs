@@ -1,5 +1,7 @@
 //! Which paths a checkpoint could run on, fastest first, and loading the first that is sound.
 
+use std::sync::{Mutex, PoisonError};
+
 use sha2::{Digest, Sha256};
 
 use super::{
@@ -7,6 +9,7 @@ use super::{
     cache::Cache,
     check::{Candidate, Judge},
     cpu::{Isa, Kernels},
+    gpu,
     plain::Plain,
     probes::Probes,
 };
@@ -21,14 +24,79 @@ const CPU_BATCH_TOKENS: usize = 1024;
 
 /// Prepares `checkpoint` to run as `options` ask.
 pub fn load(checkpoint: &Checkpoint, options: &Options) -> Result<Loaded> {
-    if !matches!(options.device, Device::Auto | Device::Cpu) {
-        return Err(Error::Unavailable(format!("this build cannot use {}", options.device)));
-    }
     let (sample, probes) = (Probes::int8_sample(checkpoint)?, Probes::self_check(checkpoint)?);
     // The rows stand in for the tokenizer.
     let inputs = format!("{} {:?} {sample:?} {probes:?}", checkpoint.weights.identity(), checkpoint.config);
     let cache = Cache::new(options.cache.as_deref(), &crate::checkpoint::hex(&Sha256::digest(inputs)[..12]));
-    Judge::new(checkpoint, &probes, &cache).first_sound(cpu_candidates(checkpoint, options, &sample, &cache)?)
+    let judge = Judge::new(checkpoint, &probes, &cache);
+    first_usable(options, &gpu::expected(), |device| match device {
+        Device::Cpu => judge.first_sound(cpu_candidates(checkpoint, options, &sample, &cache)?),
+        _ => judge.first_sound(gpu_candidates(checkpoint, options, device)?),
+    })
+}
+
+/// Loads on the device that `options` name, or else on the first of `gpus` and the CPU that works.
+fn first_usable(
+    options: &Options,
+    gpus: &[Device],
+    load: impl Fn(Device) -> Result<Loaded>,
+) -> Result<Loaded> {
+    let automatic = options.device == Device::Auto;
+    let devices = if automatic { [gpus, &[Device::Cpu]].concat() } else { vec![options.device] };
+    let mut causes = Vec::new();
+    for device in devices {
+        match load(device) {
+            Ok(mut loaded) => {
+                loaded.report.reason = match (automatic, causes.is_empty(), device) {
+                    (false, ..) => "it was asked for".into(),
+                    (_, true, Device::Cpu) => "no GPU was found".into(),
+                    (_, true, _) => "it is the first usable GPU".into(),
+                    (_, false, _) => causes.join("; "),
+                };
+                announce(&loaded.report, !causes.is_empty());
+                return Ok(loaded);
+            }
+            // No other device would do better.
+            Err(error @ (Error::Checkpoint(_) | Error::Row(_))) => return Err(error),
+            Err(error) => causes.push(format!("{device} cannot be used: {error}")),
+        }
+    }
+    let advice = if automatic && options.precision == Precision::Auto {
+        ""
+    } else {
+        ". Try --device auto and --precision auto"
+    };
+    Err(Error::Unavailable(causes.join("; ") + advice))
+}
+
+/// Logs the device and its reason, unless the last load said the same.
+fn announce(report: &Report, passed_over_a_gpu: bool) {
+    static LAST: Mutex<String> = Mutex::new(String::new());
+    let text = format!("running on {} ({}), because {}", report.device, report.hardware, report.reason);
+    if std::mem::replace(&mut *LAST.lock().unwrap_or_else(PoisonError::into_inner), text.clone()) == text {
+        return;
+    }
+    if passed_over_a_gpu {
+        tracing::warn!("{text}");
+    } else {
+        tracing::info!("{text}");
+    }
+}
+
+/// The paths of the GPU `device`, as far as `options` allow.
+fn gpu_candidates<'a>(
+    checkpoint: &'a Checkpoint,
+    options: &Options,
+    device: Device,
+) -> Result<Vec<Candidate<'a>>> {
+    let gpu = gpu::open(device)?;
+    let mut candidates = gpu.candidates(checkpoint);
+    candidates.iter_mut().for_each(|candidate| candidate.report.hardware = gpu.hardware());
+    candidates.retain(|candidate| [Precision::Auto, candidate.report.precision].contains(&options.precision));
+    if candidates.is_empty() {
+        return Err(Error::Unavailable(format!("a GPU runs in f16 or f32, not {}", options.precision)));
+    }
+    Ok(candidates)
 }
 
 /// int8, bf16 and f32 on the tuned backend, then the plain one, as far as `options` allow.
@@ -49,8 +117,10 @@ fn cpu_candidates<'a>(
         })?;
     let threads = options.thread_count();
     let candidate = |precision, path: &str, load| Candidate {
-        report: Report::new(Device::Cpu, precision, path, CPU_BATCH_TOKENS),
-        hardware: String::new(),
+        report: Report {
+            hardware: isa.to_string(),
+            ..Report::new(Device::Cpu, precision, path, CPU_BATCH_TOKENS)
+        },
         reference: (precision != Precision::F32).then_some(candle_core::Device::Cpu),
         load,
     };
@@ -81,4 +151,41 @@ fn cpu_candidates<'a>(
 
 fn boxed(model: impl Forward + 'static) -> Box<dyn Forward> {
     Box::new(model)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The device and reason, or the error, on a machine with both kinds of GPU where only `working` load.
+    fn choice(device: Device, working: &[Device]) -> String {
+        let (tiny, options) = (Checkpoint::tiny(), Options { device, ..Options::default() });
+        let outcome = first_usable(&options, &[Device::Cuda(0), Device::Metal], |device| {
+            if !working.contains(&device) {
+                return Err(Error::OutOfMemory("it is full".into()));
+            }
+            let model = Model::load(&tiny.config, &tiny.weights, Plain::reference(candle_core::Device::Cpu))?;
+            Ok(Loaded { model: boxed(model), report: Report::new(device, Precision::F32, "plain", 1) })
+        });
+        outcome.map_or_else(
+            |error| error.to_string(),
+            |it| format!("{}: {}", it.report.device, it.report.reason),
+        )
+    }
+
+    #[test]
+    fn auto_takes_cuda_then_metal_then_the_cpu_and_a_device_asked_for_is_never_replaced() {
+        let all = [Device::Cuda(0), Device::Metal, Device::Cpu];
+        assert_eq!(choice(Device::Auto, &all), "cuda:0: it is the first usable GPU");
+        assert_eq!(choice(Device::Auto, &all[1..]), "metal: cuda:0 cannot be used: it is full");
+        assert_eq!(
+            choice(Device::Auto, &all[2..]),
+            "cpu: cuda:0 cannot be used: it is full; metal cannot be used: it is full"
+        );
+        assert_eq!(choice(Device::Cpu, &all), "cpu: it was asked for");
+        assert_eq!(
+            choice(Device::Cuda(1), &all),
+            "cuda:1 cannot be used: it is full. Try --device auto and --precision auto"
+        );
+    }
 }

@@ -203,6 +203,6 @@ impl<B: Backend> Maker<'_, B> {
     /// Large enough that a few keys draw most of a query's attention, so that each key matters.
     fn linear(&mut self, shape: [usize; 2], role: Role) -> Result<B::Linear> {
         let weight = self.weight(&shape, 0.0, 2.4 / (shape[1] as f32).sqrt())?;
-        self.ops.linear(LinearWeights { weight, bias: self.bias(shape[0])?, role })
+        self.ops.linear(LinearWeights { weight, bias: self.bias(shape[0])?, role, picks_only: false })
     }
 }

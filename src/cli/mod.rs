@@ -3,10 +3,12 @@
 //! Every `LAYA_*` variable is read here, so the rest of the crate takes plain settings.
 
 mod ask;
+mod bench;
 mod calibrate;
 mod common;
 mod completions;
 mod config;
+mod doctor;
 mod environment;
 mod eval;
 mod init;
@@ -54,6 +56,8 @@ enum Command {
     Eval(eval::Args),
     Calibrate(calibrate::Args),
     Tune(tune::Args),
+    Doctor(doctor::Args),
+    Bench(bench::Args),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -89,6 +93,8 @@ pub fn main() -> ExitCode {
         Command::Route(args) => route::run(args),
         Command::Init(args) => init::run(args),
         Command::Pull(args) => pull::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Bench(args) => bench::run(args),
         Command::Sidecar(args) => return sidecar::run(args),
         Command::Completions(args) => completions::run(args),
         Command::Eval(args) => eval::run(args),

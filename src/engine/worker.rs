@@ -96,7 +96,11 @@ fn forward(resident: &Resident, rows: &[Row]) -> Result<Vec<Arc<Logits>>, Error>
     let failed =
         |cause: &str| Error::internal(format!("inference failed on {}: {cause}", resident.about.name));
     let outcome = catch_unwind(AssertUnwindSafe(|| lock(&resident.model).forward(rows)));
-    let logits = outcome.map_err(|_| failed("it panicked"))?.map_err(|error| failed(&error.to_string()))?;
+    let logits = outcome.map_err(|_| failed("it panicked"))?.map_err(|error| match error {
+        // Clients then send less, where they would retry a 5xx in vain.
+        crate::backend::Error::OutOfMemory(text) => Error::new(crate::protocol::ErrorKind::RowTooLong, text),
+        error => failed(&error.to_string()),
+    })?;
     let fits =
         |(logits, row): (&Logits, &Row)| logits.options.len() == row.markers.len() && !logits.act.is_empty();
     if logits.len() != rows.len() || !logits.iter().zip(rows).all(fits) {

@@ -119,6 +119,9 @@ struct Health {
     /// Where they run or, while none is loaded, what was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     device: Option<String>,
+    /// The kernels that each runs on, such as `cuda-fused-graphs`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    paths: Option<IndexMap<String, String>>,
 }
 
 /// Check readiness
@@ -139,6 +142,7 @@ async fn health(State(app): State<App>, headers: HeaderMap) -> (StatusCode, Json
         health.device =
             Some(loaded.first().map_or(app.settings.device, |first| first.report.device).to_string());
         health.loaded = Some(loaded.iter().map(|checkpoint| checkpoint.name.clone()).collect());
+        health.paths = Some(loaded.iter().map(|it| (it.name.clone(), it.report.path.clone())).collect());
         health.revisions =
             Some(loaded.into_iter().map(|checkpoint| (checkpoint.name, checkpoint.revision)).collect());
     }

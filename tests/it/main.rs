@@ -3,8 +3,12 @@
 #![cfg(feature = "app")]
 
 mod ask;
+mod bench;
 mod checkpoints;
 mod completions;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod doctor;
 mod playground;
 mod routing;
 mod server;

@@ -7,14 +7,15 @@ mod plan;
 
 use candle_core::{DType, cuda::cudarc};
 
+pub use self::driver::Card;
 use self::{
-    driver::Card,
     fused::{Fused, Launch},
     plan::{BATCH_TOKENS, Widths},
 };
 use super::{
-    Precision, Result,
-    gpu::{Gpu, Path},
+    Device, Precision, Report, Result,
+    check::Candidate,
+    gpu::{Gpu, candidate},
     plain::Plain,
     twins::{self, Twin},
 };
@@ -23,35 +24,39 @@ use crate::checkpoint::Checkpoint;
 /// The plain backend allocates as it goes, about 100 kB a token, so its passes are kept shorter.
 const PLAIN_BATCH_TOKENS: usize = 2048;
 
-/// Card number `ordinal` and the ways to run `checkpoint` on it, fastest first.
-pub fn open(ordinal: usize, checkpoint: &Checkpoint) -> Result<Gpu<'_>> {
-    let card = Card::open(ordinal)?;
-    let fused = |name, launch| {
-        let (card, config) = (card.clone(), &checkpoint.config);
-        let backend =
-            move || Fused::new(&card, Widths::new(config.encoder.width, config.encoder.mlp_width), launch);
-        Path::new(name, Precision::F16, BATCH_TOKENS, checkpoint, backend)
-    };
-    let plain = |precision, dtype| {
-        let card = card.clone();
-        let backend = move || {
-            let _lock = driver::whole_card();
-            // Its own stream: the default is one for each thread, and a model changes threads.
-            Ok(Plain::new(candle_core::Device::new_cuda_with_stream(card.ordinal())?, dtype))
-        };
-        Path::new("cuda-plain", precision, PLAIN_BATCH_TOKENS, checkpoint, backend)
-    };
-    let paths = vec![
-        fused("cuda-fused-graphs", Launch::Graphs),
-        fused("cuda-fused", Launch::Direct),
-        plain(Precision::F16, DType::F16),
-        plain(Precision::F32, DType::F32),
-    ];
-    Ok(Gpu { hardware: card.description, paths })
-}
+impl Gpu for Card {
+    fn hardware(&self) -> String {
+        self.description.clone()
+    }
 
-/// Each fused operation on card number `ordinal`, against its plain twin.
-pub fn check_kernels(ordinal: usize) -> Result<Vec<Twin>> {
-    let card = Card::open(ordinal)?;
-    twins::compare(|width, mlp_width| Fused::new(&card, Widths::new(width, mlp_width), Launch::Graphs))
+    fn candidates<'a>(&self, checkpoint: &'a Checkpoint) -> Vec<Candidate<'a>> {
+        let (device, encoder) = (Device::Cuda(self.ordinal()), &checkpoint.config.encoder);
+        let fused = |path, launch| {
+            let (card, widths) = (self.clone(), Widths::new(encoder.width, encoder.mlp_width));
+            let report = Report::new(device, Precision::F16, path, BATCH_TOKENS);
+            candidate(report, checkpoint, move || Fused::new(&card, widths, launch))
+        };
+        let plain = |precision, dtype| {
+            let card = self.clone();
+            candidate(
+                Report::new(device, precision, "cuda-plain", PLAIN_BATCH_TOKENS),
+                checkpoint,
+                move || {
+                    let _lock = driver::whole_card();
+                    // Its own stream: the default is one for each thread, and a model changes threads.
+                    Ok(Plain::new(candle_core::Device::new_cuda_with_stream(card.ordinal())?, dtype))
+                },
+            )
+        };
+        vec![
+            fused("cuda-fused-graphs", Launch::Graphs),
+            fused("cuda-fused", Launch::Direct),
+            plain(Precision::F16, DType::F16),
+            plain(Precision::F32, DType::F32),
+        ]
+    }
+
+    fn check_kernels(&self) -> Result<Vec<Twin>> {
+        twins::compare(|width, mlp_width| Fused::new(self, Widths::new(width, mlp_width), Launch::Graphs))
+    }
 }

@@ -52,10 +52,12 @@ fn jevs_names_are_automatic_but_a_longer_word_is_unknown() {
 #[test]
 fn health_names_what_is_loaded() {
     let server = Server::start(&["--device", "cpu"], &[("LAYA_PRELOAD", "off")]);
-    let health = |loaded: Value, revisions: Value| json!({"status": "ok", "loaded": loaded, "revisions": revisions, "device": "cpu"});
-    assert_eq!(server.get("/health").json(), health(json!([]), json!({})));
+    let health = |loaded: Value, revisions: Value, paths: &Value| json!({"status": "ok", "loaded": loaded, "revisions": revisions, "device": "cpu", "paths": paths});
+    assert_eq!(server.get("/health").json(), health(json!([]), json!({}), &json!({})));
     server.post(ANSWER, &question());
-    assert_eq!(server.get("/health").json(), health(json!(["english"]), json!({"english": null})));
+    let loaded = server.get("/health").json();
+    assert!(loaded["paths"]["english"].is_string());
+    assert_eq!(loaded, health(json!(["english"]), json!({"english": null}), &loaded["paths"]));
 }
 
 #[test]
