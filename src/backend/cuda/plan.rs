@@ -208,7 +208,9 @@ mod tests {
     fn many_options_take_a_larger_bucket_and_an_encoder_pass_does_not() {
         let batch = Batch::pack(&[row(60, 29)]);
         assert_eq!(Bucket::holding(&batch), Bucket { tokens: 128, picks: 32 });
-        assert_eq!(Bucket::holding(&batch.for_encoder()), Bucket { tokens: 64, picks: 64 });
+        let encoder = Bucket::holding(&batch.for_encoder());
+        assert_eq!(encoder, Bucket { tokens: 64, picks: 64 });
+        assert_eq!(encoder.or(Bucket::of(128)), Bucket { tokens: 128, picks: 64 });
     }
 
     #[test]
