@@ -158,10 +158,7 @@ impl Target {
         let Some(url) = args.url.clone() else {
             let most = args.concurrency.iter().copied().max().unwrap_or(1);
             let settings = engine::Settings { max_concurrent: most, ..args.engine.settings() };
-            return Ok(Self::InProcess(
-                Engine::new(args.engine.repo.source()?, settings)?,
-                args.engine.shape(),
-            ));
+            return Ok(Self::InProcess(Engine::new(args.engine.source()?, settings)?, args.engine.shape()));
         };
         // A proxy or a redirect would be timed along with the server.
         let client =
