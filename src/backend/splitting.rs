@@ -3,6 +3,9 @@
 use super::{Error, Result};
 use crate::model::{Forward, Logits, Row};
 
+/// A pass has room for one pick in this many tokens; ordinary rows have one in 25 or more.
+pub(super) const TOKENS_PER_PICK: usize = 4;
+
 /// Runs a batch in halves when it is too long or the device runs out of memory, down to single rows.
 pub(super) struct Splitting {
     pub model: Box<dyn Forward>,
@@ -17,7 +20,8 @@ impl Splitting {
         pass: fn(&mut dyn Forward, &[Row]) -> Result<Vec<T>>,
     ) -> Result<Vec<T>> {
         let tokens: usize = rows.iter().map(|row| row.ids.len()).sum();
-        if rows.len() <= 1 || tokens <= self.batch_tokens {
+        let picks: usize = rows.iter().map(|row| 1 + row.markers.len()).sum();
+        if rows.len() <= 1 || tokens.max(picks * TOKENS_PER_PICK) <= self.batch_tokens {
             match pass(&mut *self.model, rows) {
                 Err(error) if error.is_out_of_memory() && rows.len() <= 1 => {
                     return Err(Error::OutOfMemory(format!(
@@ -100,9 +104,11 @@ mod tests {
 
     #[test]
     fn only_a_single_row_exceeds_the_batch_size_and_other_failures_are_not_retried() {
-        let mut model = Splitting { model: Box::new(Cramped { room: 10, cause: "lost" }), batch_tokens: 5 };
-        assert_eq!(run(&mut model, &[9, 2, 3]).unwrap(), [[9.0, 9.0], [2.0, 5.0], [3.0, 5.0]]);
-        model.batch_tokens = 100;
-        assert_eq!(run(&mut model, &[9, 2]).unwrap_err().to_string(), "lost");
+        let mut model = Splitting { model: Box::new(Cramped { room: 100, cause: "lost" }), batch_tokens: 50 };
+        assert_eq!(run(&mut model, &[90, 20, 30]).unwrap(), [[90.0, 90.0], [20.0, 50.0], [30.0, 50.0]]);
+        // Few tokens, but more picks than a pass of 50 has room for.
+        assert_eq!(run(&mut model, &[2; 8]).unwrap(), [[2.0, 8.0]; 8]);
+        model.batch_tokens = 1000;
+        assert_eq!(run(&mut model, &[90, 20]).unwrap_err().to_string(), "lost");
     }
 }

@@ -15,8 +15,7 @@ use serde_json::{Value, json};
 use crate::support::{Server, layad, many, mixed, question, with};
 
 const ANSWER: &str = "/v1/systemone";
-/// What f16 operands may move a logit or a value of the stream by. On `tiny`, a window that is off by
-/// one token moves logits by over 0.02.
+/// What f16 operands may move a logit or a value of the stream by. Both are of order 1.
 const F16_TOLERANCE: f32 = 0.01;
 /// Bytes that hold cuBLAS's workspace, `tiny`, and buffers for 1,024 tokens but not for 2,048.
 const CRAMPED: &str = "43500000";

@@ -3,7 +3,10 @@
 
 use std::ops::Range;
 
-use crate::model::{Batch, Extent};
+use crate::{
+    backend::splitting::TOKENS_PER_PICK,
+    model::{Batch, Extent},
+};
 
 /// The most tokens that are put in one pass, and the largest bucket that gets a graph.
 pub const BATCH_TOKENS: usize = 8192;
@@ -13,8 +16,6 @@ pub const BLAS_WORKSPACE_BYTES: usize = 32 << 20;
 pub const TILE_QUERIES: usize = 32;
 /// The words of `Tile` in `kernels/attention.cuh`.
 const TILE_WORDS: usize = 5;
-/// A bucket has room for one pick in this many tokens; ordinary rows have one in 25 or more.
-const TOKENS_PER_PICK: usize = 4;
 
 /// The padded size of a pass. Every shape and address in the pass follows from it, so one graph
 /// serves all batches of a bucket.
