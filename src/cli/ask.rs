@@ -62,6 +62,10 @@ pub fn run(args: Args) -> Result<()> {
     if args.state.is_none() && args.file.is_none() && std::io::stdin().is_terminal() {
         bail!("there is nothing to ask about: give --state, a file, or standard input\n\n{EXAMPLES}");
     }
+    if let (Some(file), Some(_)) = (&args.file, &args.question) {
+        let is_there = file == Path::new("-") || file.try_exists().unwrap_or(true);
+        ensure!(is_there, "there is no file {file:?}; to ask about that text itself, put --state before it");
+    }
     let text = args.state.clone().map_or_else(|| input::read(file), Ok)?;
     match &args.question {
         Some(question) => ask_question(&args, question, &text),

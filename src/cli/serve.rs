@@ -103,7 +103,8 @@ pub fn run(args: Args) -> Result<()> {
             };
         }
         app.set_ready();
-        tracing::info!("ready after {:.2} s", start.elapsed().as_secs_f64());
+        let seconds = start.elapsed().as_secs_f64();
+        tracing::info!("ready after {seconds:.2} s; the playground is at http://{address}/");
         serving.await;
         app.proxy.routing.flush().await;
         Ok(())

@@ -71,12 +71,13 @@ fn a_refused_request_keeps_its_place_and_the_rest_are_answered() {
 #[test]
 fn input_that_cannot_be_used_gets_its_cause_and_no_output() {
     let broken = format!("{}\n{{\"state\": oops}}", question());
-    let cases: [(&[_], &[u8], _); 8] = [
+    let cases: [(&[_], &[u8], _); 9] = [
         (&[], b"", "no request"),
         (&[], b"Just a ticket.", "--question"),
         (&[], broken.as_bytes(), "line 2"),
         (&[], b"{\"state\": \"caf\xe9\"}", "UTF-8"),
         (&["absent.json"], b"", "absent.json"),
+        (&["The site is down", "-q", "Is it?"], b"", "--state"),
         (&["-q", "Is it?"], b"\n", "empty"),
         (&["-q", "Which?", "-o", "a", "-o", "a=again"], b"text", "twice"),
         (&["-q", "Is it?", "--model", "klingon"], b"text", "english"),

@@ -5,7 +5,7 @@ import { bars, html } from "./dom.js";
 /** The verdict and the bars. `names` are a choice's options in the order that they were asked. */
 function read(answer, names) {
   const { type, choice, score, noul, legend, probabilities } = answer;
-  if (type === "noul") return [noul >= 0.5 ? "yes" : "no", [["yes", noul], ["no", 1 - noul]]];
+  if (type === "noul") return [noul > 0.5 ? "yes" : "no", [["yes", noul], ["no", 1 - noul]]];
   if (type === "choice") {
     return [choice, (names ?? Object.keys(probabilities)).map((name) => [name, probabilities[name]])];
   }
