@@ -104,6 +104,7 @@ impl Panels {
         let blocks = self.panel(0);
         for (panel, block) in line.iter_mut().enumerate() {
             *block = blocks[panel * self.tokens + token];
+            blocks[panel * self.tokens + token + 2].prefetch();
         }
     }
 

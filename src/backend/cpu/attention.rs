@@ -16,6 +16,7 @@ use super::{
     arena::Panels,
     block::{BLOCK, Block},
     isa::{Vectors, vectorised},
+    shuffle::{MOST_LANES, transpose},
 };
 use crate::{
     backend::{Attention, Result},
@@ -107,13 +108,25 @@ impl Head<'_> {
         out: &mut [Block],
     ) {
         const { assert!(TALL <= Panels::OVERHANG && KEYS.is_multiple_of(TALL)) };
-        let ops = isa.f32();
+        let (ops, lanes) = (isa.f32(), isa.f32().len());
         let blank = Lanes([0.0; QUERIES]);
         let mut queries = [blank; BLOCK];
-        for lane in 0..out.len() {
-            let token = self.picks.map_or(start + lane, |picks| picks[start + lane] as usize);
-            for (channel, value) in queries.iter_mut().zip(&self.q[token].0) {
-                channel.0[lane] = *value;
+        // Spare lanes repeat the last query.
+        let query = |lane: usize| {
+            let line = start + lane.min(out.len() - 1);
+            &self.q[self.picks.map_or(line, |picks| picks[line] as usize)].0
+        };
+        for lane in (0..WIDE * lanes).step_by(lanes) {
+            for channel in (0..BLOCK).step_by(lanes) {
+                let mut square = [ops.zero(); MOST_LANES];
+                for (i, vector) in square[..lanes].iter_mut().enumerate() {
+                    *vector = ops.load(&query(lane + i)[channel..]);
+                }
+                for (vector, queries) in
+                    transpose(isa, square).into_iter().zip(&mut queries[channel..][..lanes])
+                {
+                    ops.store(vector, &mut queries.0[lane..]);
+                }
             }
         }
 
@@ -153,14 +166,17 @@ impl Head<'_> {
             }
         }
 
-        let mut totals = blank;
-        store(isa, total, &mut totals);
-        for (lane, (block, total)) in out.iter_mut().zip(totals.0).enumerate() {
-            for (value, channel) in block.0.iter_mut().zip(&sums) {
-                *value = channel.0[lane];
+        for (group, out) in out.chunks_mut(lanes).enumerate() {
+            let share = ops.reciprocal(total[group]);
+            for channel in (0..BLOCK).step_by(lanes) {
+                let mut square = [ops.zero(); MOST_LANES];
+                for (vector, sums) in square.iter_mut().zip(&sums[channel..][..lanes]) {
+                    *vector = ops.mul(ops.load(&sums.0[group * lanes..]), share);
+                }
+                for (vector, block) in transpose(isa, square).into_iter().zip(&mut *out) {
+                    ops.store(vector, &mut block.0[channel..]);
+                }
             }
-            let share = total.recip();
-            block.update(|sum| sum * share);
         }
     }
 

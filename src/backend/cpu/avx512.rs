@@ -1,4 +1,4 @@
-//! Matrix products on AVX-512: int8 with VNNI, and bf16. The two differ in one instruction.
+//! Matrix products on AVX-512: int8 with VNNI, and bf16. They differ in one instruction.
 //!
 //! Both multiply four-byte words: four int8 or two bf16 inputs. A panel of weights is stored as
 //! `[words, 64 outputs]`, and six tokens by 64 outputs are summed in 24 registers.
@@ -10,26 +10,35 @@ use super::block::{BLOCK, Block};
 const TOKENS: usize = 6;
 const VECTORS: usize = 4;
 const CACHE_LINE: usize = 64;
+/// A weight's residue has two bits, so four share a byte.
+pub(super) const RESIDUES_IN_A_BYTE: usize = 4;
 
 /// Proof that this CPU has the instruction for one kind of product.
 #[derive(Clone, Copy)]
-pub(super) struct Kernel(Operands);
+pub(super) struct Kernel(Weights);
 
-#[derive(Clone, Copy)]
-enum Operands {
+#[derive(Clone, Copy, PartialEq)]
+enum Weights {
     Int8,
+    Residues,
     Bf16,
 }
 
 impl Kernel {
     /// Unsigned inputs times signed weights, with sums in i32.
     pub fn int8() -> Option<Self> {
-        is_x86_feature_detected!("avx512vnni").then_some(Self(Operands::Int8))
+        is_x86_feature_detected!("avx512vnni").then_some(Self(Weights::Int8))
     }
 
     /// bf16 inputs and weights, with sums in f32.
     pub fn bf16() -> Option<Self> {
-        is_x86_feature_detected!("avx512bf16").then_some(Self(Operands::Bf16))
+        is_x86_feature_detected!("avx512bf16").then_some(Self(Weights::Bf16))
+    }
+
+    /// The int8 kernel, for a panel that [`squeeze`] made.
+    pub fn for_residues(self) -> Self {
+        assert!(self.0 == Weights::Int8);
+        Self(Weights::Residues)
     }
 
     /// Sets `sums[t]` to the line at `lines[t * stride..]` times `panel`, and meanwhile draws
@@ -42,22 +51,24 @@ impl Kernel {
         ahead: &[Block],
         sums: &mut [Block],
     ) {
-        assert!(panel.len() <= stride && sums.len() * stride <= lines.len());
-        let steps = sums.len().div_ceil(TOKENS) * panel.len();
+        let words = panel.len() * if self.0 == Weights::Residues { RESIDUES_IN_A_BYTE } else { 1 };
+        assert!(words <= stride && sums.len() * stride <= lines.len());
+        let steps = sums.len().div_ceil(TOKENS) * words;
         let pace = size_of_val(ahead).div_ceil(steps).min(CACHE_LINE);
         for (tile, sums) in sums.chunks_mut(TOKENS).enumerate() {
             let tile = Tile {
                 lines: &lines[tile * TOKENS * stride..],
                 stride,
                 panel,
-                ahead: ahead.as_ptr().cast::<i8>().wrapping_add(tile * panel.len() * pace),
+                ahead: ahead.as_ptr().cast::<i8>().wrapping_add(tile * words * pace),
                 pace,
             };
             // SAFETY: `self` proves the features, and the assertion above gives each of `sums` a line.
             unsafe {
                 match self.0 {
-                    Operands::Int8 => tile.int8(sums),
-                    Operands::Bf16 => tile.bf16(sums),
+                    Weights::Int8 => tile.int8::<1>(sums),
+                    Weights::Residues => tile.int8::<RESIDUES_IN_A_BYTE>(sums),
+                    Weights::Bf16 => tile.bf16(sums),
                 }
             }
         }
@@ -74,6 +85,15 @@ pub(super) fn interleave(lines: &[u32], panel: &mut [u32]) {
     }
 }
 
+/// Keeps the two bits that vary, the top ones, of each byte of `residues`.
+pub(super) fn squeeze(residues: &[u32]) -> Vec<u32> {
+    let groups = residues.as_chunks::<RESIDUES_IN_A_BYTE>().0.iter();
+    groups.map(|words| words.iter().rfold(0, |bits, word| bits >> 2 | word & TOP_BITS)).collect()
+}
+
+const TOP_BITS: u32 = 0xc0c0_c0c0;
+const HALF_STEP: u32 = 0x2020_2020;
+
 struct Tile<'a> {
     lines: &'a [u32],
     stride: usize,
@@ -85,9 +105,10 @@ struct Tile<'a> {
 
 impl Tile<'_> {
     #[target_feature(enable = "avx512f,avx512vnni")]
-    unsafe fn int8(&self, sums: &mut [Block]) {
+    unsafe fn int8<const PACKED: usize>(&self, sums: &mut [Block]) {
+        let dot = |sum, input, weights| _mm512_dpbusd_epi32(sum, input, weights);
         // SAFETY: passed on from the caller.
-        unsafe { self.any_height(sums, |sum, input, weights| _mm512_dpbusd_epi32(sum, input, weights)) }
+        unsafe { self.any_height::<PACKED>(sums, dot) }
     }
 
     #[target_feature(enable = "avx512f,avx512bf16")]
@@ -97,28 +118,32 @@ impl Tile<'_> {
             _mm512_castps_si512(_mm512_dpbf16_ps(_mm512_castsi512_ps(sum), input, weights))
         };
         // SAFETY: passed on from the caller.
-        unsafe { self.any_height(sums, dot) }
+        unsafe { self.any_height::<1>(sums, dot) }
     }
 
     #[inline(always)]
-    unsafe fn any_height(&self, sums: &mut [Block], dot: impl Fn(__m512i, __m512i, __m512i) -> __m512i) {
+    unsafe fn any_height<const PACKED: usize>(
+        &self,
+        sums: &mut [Block],
+        dot: impl Fn(__m512i, __m512i, __m512i) -> __m512i,
+    ) {
         // SAFETY: passed on from the caller.
         unsafe {
             match sums.len() {
-                1 => self.run::<1>(sums, dot),
-                2 => self.run::<2>(sums, dot),
-                3 => self.run::<3>(sums, dot),
-                4 => self.run::<4>(sums, dot),
-                5 => self.run::<5>(sums, dot),
-                _ => self.run::<TOKENS>(sums, dot),
+                1 => self.run::<1, PACKED>(sums, dot),
+                2 => self.run::<2, PACKED>(sums, dot),
+                3 => self.run::<3, PACKED>(sums, dot),
+                4 => self.run::<4, PACKED>(sums, dot),
+                5 => self.run::<5, PACKED>(sums, dot),
+                _ => self.run::<TOKENS, PACKED>(sums, dot),
             }
         }
     }
 
     /// # Safety
-    /// The CPU has AVX-512F, and `lines` holds `HEIGHT` lines of at least a word for each of `panel`.
+    /// The CPU has AVX-512F, and `lines` holds `HEIGHT` lines of `PACKED` words for each of `panel`.
     #[inline(always)]
-    unsafe fn run<const HEIGHT: usize>(
+    unsafe fn run<const HEIGHT: usize, const PACKED: usize>(
         &self,
         out: &mut [Block],
         dot: impl Fn(__m512i, __m512i, __m512i) -> __m512i,
@@ -126,9 +151,19 @@ impl Tile<'_> {
         // SAFETY: by the contract above. A prefetch may name any address.
         unsafe {
             let mut sums = [[_mm512_setzero_si512(); VECTORS]; HEIGHT];
-            for (word, weights) in self.panel.iter().enumerate() {
+            for word in 0..self.panel.len() * PACKED {
                 _mm_prefetch::<_MM_HINT_T1>(self.ahead.wrapping_add(word * self.pace));
-                let weights: [__m512i; VECTORS] = bytemuck::cast(*weights);
+                let mut weights: [__m512i; VECTORS] =
+                    bytemuck::cast(*self.panel.get_unchecked(word / PACKED));
+                if PACKED > 1 {
+                    let shift = _mm512_set1_epi32(2 * (word % PACKED) as i32);
+                    let (top, half) =
+                        (_mm512_set1_epi32(TOP_BITS as i32), _mm512_set1_epi32(HALF_STEP as i32));
+                    for weights in &mut weights {
+                        *weights =
+                            _mm512_or_si512(_mm512_and_si512(_mm512_sllv_epi32(*weights, shift), top), half);
+                    }
+                }
                 for (token, sums) in sums.iter_mut().enumerate() {
                     let input =
                         _mm512_set1_epi32(*self.lines.get_unchecked(token * self.stride + word) as i32);

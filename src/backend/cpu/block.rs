@@ -15,6 +15,17 @@ pub(super) struct Block(pub [f32; BLOCK]);
 impl Block {
     pub const ZERO: Self = Self([0.0; BLOCK]);
 
+    /// Starts bringing this block into the cache. Only a hint, and only given on x86.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        #[cfg(target_arch = "x86_64")]
+        for line in self.0.chunks_exact(16) {
+            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+            // SAFETY: every x86-64 CPU has SSE.
+            unsafe { _mm_prefetch::<_MM_HINT_T1>(line.as_ptr().cast()) };
+        }
+    }
+
     /// Replaces each channel with `f` of it.
     #[inline(always)]
     pub fn update(&mut self, f: impl Fn(f32) -> f32) {

@@ -4,21 +4,23 @@
 //! line's range. So each channel's usual value is subtracted, and returns through the bias. Each
 //! channel is scaled against its weights. Then one orthogonal transform, applied to inputs and
 //! weights alike, spreads what still stands out over the whole line. None changes the exact product.
+//!
+//! Most of the error that remains comes through a few tokens of each row: the markers, which the
+//! logits are read from, and the separators, which draw much of the attention. These are refined:
+//! multiplied also by the residues that rounding left of their inputs and of the weights.
 
 use rayon::prelude::*;
-use rten_simd::{
-    Isa, Simd,
-    ops::{BitOps, NumOps},
-};
+use rten_simd::Isa;
 
 use super::{
     block::{self, BLOCK, Block},
     isa::{Vectors, vectorised},
     norm::Input,
+    rotation::rotate,
 };
-use crate::checkpoint::Weight;
+use crate::{checkpoint::Weight, model::Batch};
 
-/// What is added to a rounded input to make it unsigned, and the largest rounded weight.
+/// How much of eight bits a kernel can use.
 #[derive(Clone, Copy)]
 pub(super) struct Levels {
     /// The largest rounded input, and the offset that makes inputs unsigned.
@@ -29,8 +31,30 @@ pub(super) struct Levels {
 
 impl Levels {
     pub const FULL: Self = Self { input: 127, weight: 127 };
-    /// For kernels that add two products in 16 bits: 2 · (2 · 90) · 91 is just under 2^15.
-    pub const NARROW: Self = Self { input: 90, weight: 91 };
+    /// For kernels that add two products in 16 bits: 2 · (2 · 85) · 96 is just under 2^15.
+    pub const NARROW: Self = Self { input: 85, weight: 96 };
+}
+
+/// The unit of a weight's residue, in steps of the weight.
+pub(super) const WEIGHT_RESIDUE: f32 = 1.0 / 256.0;
+/// With more options than this, each probability is small, and refining the markers is not worth
+/// what it costs: a refined token takes three times as long.
+const MOST_REFINED_MARKERS: usize = 8;
+
+/// The tokens of `batch` that are refined, ascending.
+pub(super) fn refined_tokens(batch: &Batch) -> Vec<usize> {
+    let mut refined = Vec::new();
+    for row in &batch.rows {
+        let markers = &batch.picks[row.picks.start + 1..row.picks.end];
+        // A separator comes just before the first marker.
+        let separator =
+            markers.first().map(|&first| batch.ids[(first as usize).max(row.tokens.start + 1) - 1]);
+        let markers = if markers.len() <= MOST_REFINED_MARKERS { markers } else { &[] };
+        let matters =
+            |&token: &usize| Some(batch.ids[token]) == separator || markers.contains(&(token as u32));
+        refined.extend(row.tokens.clone().filter(matters));
+    }
+    refined
 }
 
 /// Finds each input channel's `center`, and the `balance` that it is multiplied by, from a sample.
@@ -110,94 +134,43 @@ fn column_sums(
 }
 
 /// Rotates `line`, rounds it to `-limit..=limit` and adds `offset`, wrapping. Returns the size of a
-/// step: the products of two lines' integers and steps sum to the product of the lines.
+/// step: the products of two lines' integers and steps sum to the product of the lines. What
+/// rounding left, within half a step of zero, stays in `line`.
 #[inline(always)]
 pub(super) fn quantise<I: Isa>(isa: I, line: &mut [Block], limit: u8, offset: u8, out: &mut [u8]) -> f32 {
     let gain = rotate(isa, line);
     let peak = block::reduce(line, f32::abs, |a, b| if a > b { a } else { b });
-    let scale = f32::from(limit) / peak.max(1e-30);
-    // Adding 1.5 · 2^23 leaves the nearest integer in the low bits.
-    let magic = 12_582_912.0 + f32::from(offset);
-    for (block, out) in line.iter().zip(out.as_chunks_mut::<BLOCK>().0) {
-        let mut bytes = [0; BLOCK];
-        for (byte, value) in bytes.iter_mut().zip(&block.0) {
-            *byte = (value * scale + magic).to_bits() as u8;
-        }
-        *out = bytes;
-    }
+    round(line, f32::from(limit) / peak.max(1e-30), offset, out);
     // The rotation carries a NaN to every channel, and from here it reaches the logits.
     (peak + 0.0 * line[0].0[0]) / f32::from(limit) / gain
 }
 
-/// An orthogonal transform that mixes all channels, times the gain that it returns. It is the
-/// Hadamard transform; where the width is no power of two, two of them that overlap.
+/// Rounds what [`quantise`] left of an input. Returns the size of a step, in steps of the input.
 #[inline(always)]
-fn rotate<I: Isa>(isa: I, line: &mut [Block]) -> f32 {
-    for block in line.iter_mut() {
-        hadamard_within(isa, block);
-    }
-    let span = 1 << line.len().ilog2();
-    let gain = (span as f32).sqrt();
-    hadamard(&mut line[..span]);
-    if span < line.len() {
-        let skipped = line.len() - span;
-        for (index, block) in line.iter_mut().enumerate() {
-            // Both transforms must leave every channel with one gain. Irregular signs keep the
-            // second from undoing the first.
-            let sign = if 0x9e37_79b9_7f4a_7c15_u64.rotate_right(index as u32) & 1 == 0 { 1.0 } else { -1.0 };
-            let factor = if (skipped..span).contains(&index) { sign / gain } else { sign };
-            block.update(|x| x * factor);
-        }
-        hadamard(&mut line[skipped..]);
-    }
-    gain * (BLOCK as f32).sqrt()
+pub(super) fn input_residue(left: &mut [Block], levels: Levels, out: &mut [u8]) -> f32 {
+    let scale = 2.0 * f32::from(levels.input);
+    round(left, scale, levels.input, out);
+    scale.recip()
 }
 
-/// The Hadamard transform of one block's channels, in registers.
+/// Rounds what [`quantise`] left of a line of weights to two bits: -96, -32, 32 or 96.
 #[inline(always)]
-fn hadamard_within<I: Isa>(isa: I, block: &mut Block) {
-    let (ops, lanes) = (isa.f32(), isa.f32().len());
-    for part in block.0.chunks_exact_mut(lanes) {
-        let x = butterflies::<I, 2>(isa, butterflies::<I, 1>(isa, ops.load(part)));
-        ops.store(butterflies::<I, 8>(isa, butterflies::<I, 4>(isa, x)), part);
-    }
-    for gap in [4, 8, 16, 32] {
-        for at in (0..BLOCK).step_by(lanes) {
-            if gap >= lanes && at & gap == 0 {
-                let (low, high) = (ops.load(&block.0[at..]), ops.load(&block.0[at + gap..]));
-                ops.store(ops.add(low, high), &mut block.0[at..]);
-                ops.store(ops.sub(low, high), &mut block.0[at + gap..]);
-            }
-        }
-    }
+pub(super) fn weight_residue(left: &mut [Block], out: &mut [u8]) {
+    round(left, WEIGHT_RESIDUE.recip() - 2.0, 0, out);
+    out.iter_mut().for_each(|byte| *byte = *byte & 0xc0 | 0x20);
 }
 
-/// Sums and differences of lanes that are `GAP` apart, if a vector is that wide.
+/// Writes `line * scale`, rounded, plus `offset`, and leaves the rounding's error in `line`.
 #[inline(always)]
-fn butterflies<I: Isa, const GAP: usize>(isa: I, x: I::F32) -> I::F32 {
-    let ops = isa.f32();
-    if GAP >= ops.len() {
-        return x;
-    }
-    // This compiles to one shuffle and a constant.
-    let (values, mut partners, mut signs) = (x.to_array(), [0.0; 16], [0.0; 16]);
-    for lane in 0..ops.len() {
-        (partners[lane], signs[lane]) = (values[lane ^ GAP], if lane & GAP == 0 { 1.0 } else { -1.0 });
-    }
-    ops.mul_add(x, ops.load(&signs), ops.load(&partners))
-}
-
-/// The Hadamard transform across a power of two of blocks, channel by channel.
-#[inline(always)]
-fn hadamard(blocks: &mut [Block]) {
-    for gap in (0..blocks.len().ilog2()).map(|stage| 1 << stage) {
-        for pair in blocks.chunks_exact_mut(2 * gap) {
-            let (low, high) = pair.split_at_mut(gap);
-            for (low, high) in low.iter_mut().zip(high) {
-                let first = *low;
-                low.merge(high, |a, b| a + b);
-                high.merge(&first, |b, a| a - b);
-            }
+fn round(line: &mut [Block], scale: f32, offset: u8, out: &mut [u8]) {
+    // Adding 1.5 · 2^23 leaves the nearest integer in the low bits.
+    let magic = 12_582_912.0 + f32::from(offset);
+    for (block, out) in line.iter_mut().zip(out.as_chunks_mut::<BLOCK>().0) {
+        let mut bytes = [0; BLOCK];
+        for (byte, value) in bytes.iter_mut().zip(&mut block.0) {
+            let rounded = *value * scale + magic;
+            (*byte, *value) = (rounded.to_bits() as u8, *value * scale - (rounded - magic));
         }
+        *out = bytes;
     }
 }

@@ -63,6 +63,17 @@ impl Kernel {
         }
     }
 
+    /// The words that a prepared layer takes for each output: its weights, and int8's residues.
+    pub fn words_an_output(self, inputs: usize) -> usize {
+        let words = self.format().words(inputs);
+        match self {
+            Self::Int8(_) => 2 * words,
+            #[cfg(target_arch = "x86_64")]
+            Self::Vnni(_) => words + words / avx512::RESIDUES_IN_A_BYTE,
+            _ => words,
+        }
+    }
+
     /// Whether the kernel is the library's, which packs a copy of the prepared weights.
     pub fn is_library(self) -> bool {
         matches!(self, Self::F32 | Self::Int8(_))

@@ -4,18 +4,20 @@
 //! outputs, and finishes the result while it is in the L1 cache. Every sum is made in one order,
 //! whatever the other tokens and the number of threads.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
-use rten_gemm::PackedAMatrix;
 
 use super::{
     arena::{Buffer, Panels},
     block::{self, BLOCK, Block},
     epilogue::Epilogue,
+    int8,
     isa::{Vectors, vectorised},
     kernel::{Format, Kernel},
-    library,
+    matrix::{Chunk, Matrix, Part, TRAILER},
     norm::Input,
-    prepare::{self, Scaling, Terms},
+    prepare::{self, Terms},
     store::Blob,
 };
 use crate::backend::{LinearWeights, Result};
@@ -25,146 +27,163 @@ const CHUNK: usize = 48;
 /// Tokens whose encoded lines stay in the L2 cache while all panels pass by.
 const WAVE: usize = 16 * CHUNK;
 /// Tokens encoded in a task.
-const ENCODED_TOGETHER: usize = 8;
-/// Words after each encoded line. The first holds its step, and all keep lines of 1,024 channels
-/// from landing in the same cache sets.
-const TRAILER: usize = 16;
+const ENCODED_TOGETHER: usize = 4;
 
 /// A layer that is ready to multiply.
 pub(super) struct Packed {
+    vectors: Vectors,
     format: Format,
+    /// Words from one encoded line to the next.
+    stride: usize,
     terms: Terms,
     matrix: Matrix,
 }
 
-enum Matrix {
-    F32(library::Matrix<f32, f32, f32>),
-    Int8(library::Matrix<u8, i8, i32>),
-    /// The matrix is the last `usize` bytes of the blob.
-    #[cfg(target_arch = "x86_64")]
-    Avx512(super::avx512::Kernel, Blob, usize),
-}
-
-/// A chunk of encoded lines.
-struct Chunk<'a> {
-    lines: &'a [u32],
-    packed: PackedChunk,
-}
-
-enum PackedChunk {
-    F32(PackedAMatrix<f32>),
-    Int8(PackedAMatrix<u8>),
-    #[cfg(target_arch = "x86_64")]
-    Unneeded,
+/// Some tokens, encoded.
+struct Wave<'a> {
+    tokens: Range<usize>,
+    chunks: Vec<Chunk<'a>>,
+    /// Those of `tokens` that get more than eight bits, their lines again, and those lines' residues.
+    refined: &'a [usize],
+    refined_chunks: Vec<Chunk<'a>>,
+    residue_chunks: Vec<Chunk<'a>>,
 }
 
 impl Packed {
-    pub fn new(kernel: Kernel, weights: &LinearWeights, blob: &Blob) -> Self {
-        let (terms, bytes) = Terms::split(weights, blob);
-        let [_, inputs] = prepare::shape(weights);
-        let matrix = match kernel {
-            Kernel::F32 => Matrix::F32(library::Matrix::pack(&library::F32, bytes, inputs)),
-            Kernel::Int8(_) => Matrix::Int8(library::Matrix::pack(&library::INT8, bytes, inputs)),
-            #[cfg(target_arch = "x86_64")]
-            Kernel::Vnni(own) | Kernel::Bf16(own) => Matrix::Avx512(own, blob.clone(), bytes.len()),
-        };
-        if kernel.is_library() {
-            blob.release();
-        }
-        Self { format: kernel.format(), terms, matrix }
+    pub fn new(vectors: Vectors, kernel: Kernel, weights: &LinearWeights, blob: &Blob) -> Self {
+        let ((terms, start), [_, inputs]) = (Terms::read(weights, blob), prepare::shape(weights));
+        let (format, matrix) = (kernel.format(), Matrix::new(kernel, inputs, blob, start));
+        Self { vectors, format, stride: format.words(inputs) + TRAILER, terms, matrix }
     }
 
-    /// Hands `input` times the layer to `epilogue`, which writes `out`.
-    pub fn apply(&self, vectors: Vectors, input: Input, epilogue: Epilogue, out: &mut Panels) -> Result<()> {
-        let (tokens, panels) = (out.tokens, out.width / BLOCK);
-        let stride = self.format.words(input.x.width) + TRAILER;
+    /// Hands `input` times the layer to `epilogue`, which writes `out`. Under int8, the ascending
+    /// tokens `refined` are also multiplied by what rounding left of both operands.
+    pub fn apply(&self, input: Input, refined: &[usize], epilogue: Epilogue, out: &mut Panels) -> Result<()> {
+        let tokens = out.tokens;
         let mut rest: Vec<&mut [Block]> = out.blocks_mut().chunks_mut(tokens).collect();
         for first in (0..tokens).step_by(WAVE) {
-            let count = WAVE.min(tokens - first);
-            let mut encoded = Buffer::new(count * stride * size_of::<u32>())?;
-            self.encode(vectors, input, first, stride, encoded.get_mut());
-            let chunks = self.chunks(encoded.get(), stride);
-
-            let waves = rest.iter_mut().map(|panel| panel.split_off_mut(..count).expect("within the panel"));
-            let tasks: Vec<&mut [Block]> = waves.flat_map(|wave| wave.chunks_mut(CHUNK)).collect();
-            tasks.into_par_iter().enumerate().with_max_len(2).for_each(|(task, out)| {
-                let (panel, index) = (task / chunks.len(), task % chunks.len());
-                let mut sums = [Block::ZERO; CHUNK];
-                let sums = &mut sums[..out.len()];
-                let progress = [index * CHUNK, index * CHUNK + out.len(), count];
-                if matches!(epilogue, Epilogue::Geglu) {
-                    self.multiply(vectors, &chunks[index], stride, panel + panels, progress, out);
-                }
-                self.multiply(vectors, &chunks[index], stride, panel, progress, sums);
-                vectorised!(vectors, |isa| epilogue.apply(isa, panel, first + index * CHUNK, sums, out));
+            let tokens = first..tokens.min(first + WAVE);
+            let refined = &refined[within(refined, &tokens)];
+            let mut buffer =
+                Buffer::new((tokens.len() + 2 * refined.len()) * self.stride * size_of::<u32>())?;
+            let wave = self.encode(input, tokens, refined, buffer.get_mut());
+            let panels = rest.len();
+            rest.par_iter_mut().enumerate().with_max_len(1).for_each(|(panel, rest)| {
+                let out = rest.split_off_mut(..wave.tokens.len()).expect("within the panel");
+                let gate = matches!(epilogue, Epilogue::Geglu).then_some(panels + panel);
+                let gate = gate.map(|gate| (gate, self.refinements(&wave, gate)));
+                let refinements = self.refinements(&wave, panel);
+                let tasks = out.par_chunks_mut(CHUNK).enumerate().with_max_len(4);
+                tasks.for_each_init(
+                    || [Block::ZERO; CHUNK],
+                    |sums, (chunk, out)| {
+                        let sums = &mut sums[..out.len()];
+                        out.iter().for_each(Block::prefetch);
+                        if let Some((gate, refinements)) = &gate {
+                            self.outputs(&wave, chunk, *gate, refinements, out);
+                        }
+                        self.outputs(&wave, chunk, panel, &refinements, sums);
+                        vectorised!(self.vectors, |isa| epilogue.apply(
+                            isa,
+                            panel,
+                            first + chunk * CHUNK,
+                            sums,
+                            out
+                        ));
+                    },
+                );
             });
         }
         Ok(())
     }
 
-    /// Fills `encoded` with the lines of `input` from token `first` on.
-    fn encode(&self, vectors: Vectors, input: Input, first: usize, stride: usize, encoded: &mut [u32]) {
-        let tasks = encoded.par_chunks_mut(ENCODED_TOGETHER * stride).enumerate();
-        tasks.for_each_init(
-            || block::zeros(input.x.width),
-            |line, (task, lines)| {
-                vectorised!(vectors, |isa| {
-                    for (index, out) in lines.chunks_exact_mut(stride).enumerate() {
-                        input.read(first + task * ENCODED_TOGETHER + index, line);
-                        out[stride - TRAILER] = self.terms.encode(isa, self.format, line, out).to_bits();
-                    }
-                });
+    fn encode<'a>(
+        &self,
+        input: Input,
+        tokens: Range<usize>,
+        refined: &'a [usize],
+        buffer: &'a mut [u32],
+    ) -> Wave<'a> {
+        let (stride, scratch) = (self.stride, || block::zeros(input.x.width));
+        let (lines, rest) = buffer.split_at_mut(tokens.len() * stride);
+        let (refined_lines, residues) = rest.split_at_mut(refined.len() * stride);
+        let encode = |line: &mut [Block], token: usize, out: &mut [u32], residue: Option<&mut [u32]>| {
+            vectorised!(self.vectors, |isa| {
+                bytemuck::pod_align_to::<u32, Block>(out).1.iter().for_each(Block::prefetch);
+                input.read(token, line);
+                let step = self.terms.encode(isa, self.format, line, out);
+                out[stride - TRAILER] = step.to_bits();
+                if let (Some(residue), Format::Int8(levels)) = (residue, self.format) {
+                    let finer = int8::input_residue(line, levels, bytemuck::cast_slice_mut(residue));
+                    residue[stride - TRAILER] = (step * finer).to_bits();
+                }
+            });
+        };
+        let all = lines.par_chunks_mut(stride).enumerate().with_min_len(ENCODED_TOGETHER);
+        let again = refined_lines.par_chunks_mut(stride).zip(residues.par_chunks_mut(stride)).zip(refined);
+        rayon::join(
+            || all.for_each_init(scratch, |line, (index, out)| encode(line, tokens.start + index, out, None)),
+            || {
+                again.for_each_init(scratch, |line, ((out, residue), &token)| {
+                    encode(line, token, out, Some(residue))
+                })
             },
         );
-    }
-
-    fn chunks<'a>(&self, encoded: &'a [u32], stride: usize) -> Vec<Chunk<'a>> {
-        let pack = |lines| match &self.matrix {
-            Matrix::F32(matrix) => PackedChunk::F32(matrix.pack_lines(lines, stride)),
-            Matrix::Int8(matrix) => PackedChunk::Int8(matrix.pack_lines(lines, stride)),
-            #[cfg(target_arch = "x86_64")]
-            Matrix::Avx512(..) => PackedChunk::Unneeded,
+        let chunks = |lines: &'a [u32]| {
+            lines.par_chunks(CHUNK * stride).map(|lines| self.matrix.chunk(lines, stride)).collect()
         };
-        encoded.par_chunks(CHUNK * stride).map(|lines| Chunk { lines, packed: pack(lines) }).collect()
+        let (refined_chunks, residue_chunks) = (chunks(refined_lines), chunks(residues));
+        Wave { tokens, chunks: chunks(lines), refined, refined_chunks, residue_chunks }
     }
 
-    /// Sets `out` to the outputs of one panel for `chunk`, which is tokens `start..end` of `count`.
-    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-    fn multiply(
-        &self,
-        vectors: Vectors,
-        chunk: &Chunk,
-        stride: usize,
-        panel: usize,
-        [start, end, count]: [usize; 3],
-        out: &mut [Block],
-    ) {
-        match (&self.matrix, &chunk.packed) {
-            (Matrix::F32(matrix), PackedChunk::F32(lines)) => matrix.multiply(lines, panel, out),
-            (Matrix::Int8(matrix), PackedChunk::Int8(lines)) => matrix.multiply(lines, panel, out),
-            #[cfg(target_arch = "x86_64")]
-            (Matrix::Avx512(kernel, blob, bytes), _) => {
-                let words = stride - TRAILER;
-                let matrix: &[Block] = bytemuck::cast_slice(&blob[blob.len() - bytes..]);
-                let (this, later) = matrix[panel * words..].split_at(words);
-                // Each chunk fetches its share of the next panel, which this thread will want next.
-                let ahead = later.get(words * start / count..words * end / count).unwrap_or(this);
-                kernel.multiply(chunk.lines, stride, this, ahead, out);
-            }
-            _ => unreachable!("a chunk is packed by the matrix that multiplies it"),
+    /// What to add to one panel's outputs, for each refined token.
+    fn refinements(&self, wave: &Wave, panel: usize) -> Vec<Block> {
+        let mut sums = vec![Block::ZERO; 2 * wave.refined.len()];
+        let (of_inputs, of_weights) = sums.split_at_mut(wave.refined.len());
+        for (chunk, sums) in wave.residue_chunks.iter().zip(of_inputs.chunks_mut(CHUNK)) {
+            self.products(chunk, panel, Part::Weights { progress: [0, 0, 1] }, &Block::ZERO, sums);
         }
-        let Scaling { bias, step, offset } = &self.terms.scalings[panel];
-        vectorised!(vectors, |_| {
-            for (block, line) in out.iter_mut().zip(chunk.lines.chunks_exact(stride)) {
-                if matches!(self.format, Format::Int8(_)) {
-                    let line_step = f32::from_bits(line[stride - TRAILER]);
-                    block.merge(&bytemuck::cast(*offset), |sum, offset| {
-                        (sum.to_bits().wrapping_sub(offset.to_bits()) as i32) as f32 * line_step
-                    });
-                    block.merge(step, |sum, step| sum * step);
+        for (chunk, sums) in wave.refined_chunks.iter().zip(of_weights.chunks_mut(CHUNK)) {
+            self.products(chunk, panel, Part::Residues, &Block::ZERO, sums);
+        }
+        vectorised!(self.vectors, |_| block::merge(of_inputs, of_weights, |a, b| a + b
+            * int8::WEIGHT_RESIDUE));
+        sums
+    }
+
+    /// Sets `out` to one panel's outputs for one chunk of `wave`.
+    fn outputs(&self, wave: &Wave, chunk: usize, panel: usize, refinements: &[Block], out: &mut [Block]) {
+        let start = chunk * CHUNK;
+        let weights = Part::Weights { progress: [start, start + out.len(), wave.tokens.len()] };
+        self.products(&wave.chunks[chunk], panel, weights, &self.terms.scalings[panel].bias, out);
+        let first = wave.tokens.start + start;
+        for index in within(wave.refined, &(first..first + out.len())) {
+            out[wave.refined[index] - first].merge(&refinements[index], |sum, more| sum + more);
+        }
+    }
+
+    /// Sets `out` to `chunk` times a part of one panel, plus `bias`, in f32.
+    fn products(&self, chunk: &Chunk, panel: usize, part: Part, bias: &Block, out: &mut [Block]) {
+        self.matrix.multiply(chunk, panel, part, out);
+        let scaling = &self.terms.scalings[panel];
+        vectorised!(self.vectors, |_| {
+            if !matches!(self.format, Format::Int8(_)) {
+                return out.iter_mut().for_each(|block| block.merge(bias, |sum, bias| sum + bias));
+            }
+            // Copies, so that they stay in registers.
+            let (step, bias) = (scaling.step.0, bias.0);
+            let offsets = scaling.offsets[usize::from(matches!(part, Part::Residues))];
+            for (block, line_step) in out.iter_mut().zip(chunk.steps()) {
+                for i in 0..BLOCK {
+                    let sum = (block.0[i].to_bits() as i32).wrapping_sub(offsets[i]);
+                    block.0[i] = sum as f32 * line_step * step[i] + bias[i];
                 }
-                block.merge(bias, |sum, bias| sum + bias);
             }
         });
     }
+}
+
+/// Where the ascending `tokens` lie in `range`.
+fn within(tokens: &[usize], range: &Range<usize>) -> Range<usize> {
+    tokens.partition_point(|&token| token < range.start)..tokens.partition_point(|&token| token < range.end)
 }

@@ -12,9 +12,12 @@ mod isa;
 mod kernel;
 mod library;
 mod linear;
+mod matrix;
 mod norm;
 mod ops;
 mod prepare;
+mod rotation;
+mod shuffle;
 mod store;
 #[cfg(test)]
 mod tests;

@@ -12,6 +12,7 @@ use super::{
     attention,
     block::{self, BLOCK, Block},
     epilogue::Epilogue,
+    int8,
     isa::{Vectors, vectorised},
     kernel::{Format, Kernel},
     linear::Packed,
@@ -51,7 +52,7 @@ pub struct Linear {
 impl Cpu {
     fn prepare(&self, linear: &Linear, sample: Option<Input>) -> Result<Packed> {
         let blob = prepare::prepare(self.vectors, linear.kernel, &linear.weights, sample)?;
-        let packed = Packed::new(linear.kernel, &linear.weights, &blob);
+        let packed = Packed::new(self.vectors, linear.kernel, &linear.weights, &blob);
         // f32 is as quick to widen again as to read back.
         if !matches!(linear.kernel, Kernel::F32) {
             let name = linear.weights.weight.name().to_owned();
@@ -60,7 +61,14 @@ impl Cpu {
         Ok(packed)
     }
 
-    fn apply(&self, linear: &Linear, input: Input, epilogue: Epilogue, mut out: Panels) -> Result<Panels> {
+    fn apply(
+        &self,
+        batch: &Batch,
+        linear: &Linear,
+        input: Input,
+        epilogue: Epilogue,
+        mut out: Panels,
+    ) -> Result<Panels> {
         let packed = match linear.packed.get() {
             Some(packed) => packed,
             None => {
@@ -68,7 +76,9 @@ impl Cpu {
                 linear.packed.get_or_init(|| packed)
             }
         };
-        packed.apply(self.vectors, input, epilogue, &mut out)?;
+        let is_int8 = matches!(linear.kernel.format(), Format::Int8(_));
+        let refined = if is_int8 { int8::refined_tokens(batch) } else { Vec::new() };
+        packed.apply(input, &refined, epilogue, &mut out)?;
         Ok(out)
     }
 
@@ -123,7 +133,7 @@ impl Backend for Cpu {
             self.blobs.lock().unwrap_or_else(PoisonError::into_inner).remove(linear.weights.weight.name());
         let packed = self.threads.run(|| match stored {
             Some(blob) if blob.len() == prepare::blob_bytes(kernel, &linear.weights) => {
-                Ok(Some(Packed::new(kernel, &linear.weights, &blob)))
+                Ok(Some(Packed::new(self.vectors, kernel, &linear.weights, &blob)))
             }
             _ if matches!(kernel.format(), Format::Int8(_)) => {
                 self.unfitted.store(true, Ordering::Relaxed);
@@ -174,22 +184,22 @@ impl Backend for Cpu {
             },
             Attention::Head | Attention::Picks => Epilogue::Store,
         };
-        let qkv = self.apply(qkv, Input { x, norm }, epilogue, Panels::new(x.tokens, 3 * x.width)?)?;
+        let qkv = self.apply(batch, qkv, Input { x, norm }, epilogue, Panels::new(x.tokens, 3 * x.width)?)?;
         attention::attend(self.vectors, batch, &qkv, &attention)
     }
 
-    fn project(&self, _: &&Batch, x: &Panels, norm: &Norm, up: &Linear) -> Result<Panels> {
+    fn project(&self, batch: &&Batch, x: &Panels, norm: &Norm, up: &Linear) -> Result<Panels> {
         let [outputs, _] = prepare::shape(&up.weights);
         let (epilogue, width) = match up.weights.role {
             Role::Up(Activation::Geglu) => (Epilogue::Geglu, outputs / 2),
             Role::Up(Activation::Relu) => (Epilogue::Relu, outputs),
             _ => (Epilogue::Gelu, outputs),
         };
-        self.apply(up, Input { x, norm: Some(norm) }, epilogue, Panels::new(x.tokens, width)?)
+        self.apply(batch, up, Input { x, norm: Some(norm) }, epilogue, Panels::new(x.tokens, width)?)
     }
 
-    fn add_linear(&self, _: &&Batch, x: Panels, hidden: Panels, linear: &Linear) -> Result<Panels> {
-        self.apply(linear, Input { x: &hidden, norm: None }, Epilogue::Add, x)
+    fn add_linear(&self, batch: &&Batch, x: Panels, hidden: Panels, linear: &Linear) -> Result<Panels> {
+        self.apply(batch, linear, Input { x: &hidden, norm: None }, Epilogue::Add, x)
     }
 
     fn add_kind(&self, batch: &&Batch, x: Panels, norm: &Norm, table: &Weight) -> Result<Panels> {

@@ -20,7 +20,8 @@ use crate::backend::{LinearWeights, Result};
 pub(super) struct Scaling {
     pub bias: Block,
     pub step: Block,
-    pub offset: [i32; BLOCK],
+    /// For the weights, and for their residues.
+    pub offsets: [[i32; BLOCK]; 2],
 }
 
 /// A layer's blob is a centre and a balance for each input, a [`Scaling`] for each panel, and the
@@ -37,15 +38,15 @@ impl Terms {
         (inputs * size_of::<f32>(), outputs / BLOCK * size_of::<Scaling>())
     }
 
-    /// The terms and the matrix of `blob`.
-    pub fn split<'a>(weights: &LinearWeights, blob: &'a [u8]) -> (Self, &'a [u8]) {
+    /// The terms of `blob`, and the byte at which its matrix starts.
+    pub fn read(weights: &LinearWeights, blob: &[u8]) -> (Self, usize) {
         let (line, scalings) = Self::bytes(weights);
         let (center, rest) = blob.split_at(line);
         let (balance, rest) = rest.split_at(line);
         let (scalings, matrix) = rest.split_at(scalings);
         let line = |bytes| bytemuck::cast_slice(bytes).to_vec();
         let scalings = bytemuck::cast_slice(scalings).to_vec();
-        (Self { center: line(center), balance: line(balance), scalings }, matrix)
+        (Self { center: line(center), balance: line(balance), scalings }, blob.len() - matrix.len())
     }
 
     /// Writes one line of input in `format`. Returns its step.
@@ -74,7 +75,7 @@ pub(super) fn shape(weights: &LinearWeights) -> [usize; 2] {
 /// The length of the blob that [`prepare`] makes.
 pub(super) fn blob_bytes(kernel: Kernel, weights: &LinearWeights) -> usize {
     let ([outputs, inputs], (line, scalings)) = (shape(weights), Terms::bytes(weights));
-    2 * line + scalings + outputs * kernel.format().words(inputs) * size_of::<u32>()
+    2 * line + scalings + outputs * kernel.words_an_output(inputs) * size_of::<u32>()
 }
 
 /// Prepares a layer. int8 is fitted to `sample`, typical inputs of this very layer.
@@ -95,14 +96,19 @@ pub(super) fn prepare(
 
     let (scalings, matrix) = rest.split_at_mut(scalings);
     let words = format.words(inputs);
-    let panels = bytemuck::cast_slice_mut::<u8, u32>(matrix).par_chunks_mut(BLOCK * words);
+    let panels =
+        bytemuck::cast_slice_mut::<u8, u32>(matrix).par_chunks_mut(BLOCK * kernel.words_an_output(inputs));
     let scalings = bytemuck::cast_slice_mut::<u8, Scaling>(scalings).par_iter_mut();
     panels.zip(scalings).enumerate().for_each(|(index, (panel, scaling))| {
         if let Some(bias) = &weights.bias {
             block::read(bias, index, std::slice::from_mut(&mut scaling.bias));
         }
         let (mut line, mut centred) = (block::zeros(inputs), block::zeros(inputs));
-        for (output, out) in panel.chunks_exact_mut(words).enumerate() {
+        // `[weights or residues, 64, words]`, as the library takes them.
+        let mut lines = vec![0; 2 * BLOCK * words];
+        let (rounded, residues) = lines.split_at_mut(BLOCK * words);
+        let outputs = rounded.chunks_exact_mut(words).zip(residues.chunks_exact_mut(words));
+        for (output, (out, residue)) in outputs.enumerate() {
             block::read(&weights.weight, index * BLOCK + output, &mut line);
             vectorised!(vectors, |isa| {
                 if let Format::Int8(levels) = format {
@@ -110,10 +116,13 @@ pub(super) fn prepare(
                     block::merge(&mut centred, center, |weight, center| weight * center);
                     scaling.bias.0[output] += block::sum(&centred, |x| x);
                     block::merge(&mut line, balance, |weight, balance| weight / balance);
-                    let out = bytemuck::cast_slice_mut(out);
+                    let [out, residue] = [out, residue].map(bytemuck::cast_slice_mut);
                     scaling.step.0[output] = int8::quantise(isa, &mut line, levels.weight, 0, out);
-                    let total: i32 = out.iter().map(|&weight| i32::from(weight as i8)).sum();
-                    scaling.offset[output] = total * i32::from(levels.input);
+                    int8::weight_residue(&mut line, residue);
+                    for (offsets, bytes) in scaling.offsets.iter_mut().zip([out, residue]) {
+                        let total: i32 = bytes.iter().map(|&byte| i32::from(byte as i8)).sum();
+                        offsets[output] = total * i32::from(levels.input);
+                    }
                 } else {
                     encode_float(format, &line, out);
                 }
@@ -121,9 +130,11 @@ pub(super) fn prepare(
         }
         #[cfg(target_arch = "x86_64")]
         if !kernel.is_library() {
-            let lines = panel.to_vec();
-            super::avx512::interleave(&lines, panel);
+            let (front, back) = panel.split_at_mut(rounded.len());
+            super::avx512::interleave(rounded, front);
+            return super::avx512::interleave(&super::avx512::squeeze(residues), back);
         }
+        panel.copy_from_slice(&lines[..panel.len()]);
     });
     weights.weight.release();
     Ok(Blob::new(blob.make_read_only().map_err(candle_core::Error::from)?))

@@ -56,7 +56,8 @@ fn run<B: Backend>(backend: &B, case: Case, width: usize, inner: usize) -> [Vec<
     let linear = |name: &str, outputs: usize, inputs: usize, role| {
         let weight = random(name, &[outputs, inputs], 0.0, (3.0 / inputs as f32).sqrt());
         let bias = Some(random("bias", &[outputs], 0.0, 0.2));
-        backend.linear(LinearWeights { weight, bias, role, picks_only: false }).unwrap()
+        let picks_only = matches!(case, Case::Picks) && role != Role::Qkv;
+        backend.linear(LinearWeights { weight, bias, role, picks_only }).unwrap()
     };
     let norm = |name: &str, gain: f32, biased: bool| {
         let bias = biased.then(|| random("shift", &[width], 0.0, 0.3));
