@@ -4,6 +4,8 @@
 mod batch;
 mod load;
 mod outputs;
+#[cfg(test)]
+mod tests;
 mod trainable;
 
 pub use batch::{Batch, Extent, Row};
