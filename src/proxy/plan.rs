@@ -37,14 +37,24 @@ pub async fn plan(routing: &Routing, endpoint: Endpoint, incoming: &Incoming) ->
     if let Some(problem) = model.cannot_speak(endpoint.api()) {
         return Err(Refusal::invalid("no_fit", format!("model `{}` {problem}", model.name)));
     }
+    // If a fallback answered last and signed what it said, the conversation belongs to that provider now.
+    let memory = if conversation.pinned { routing.recall(&conversation.earlier).await } else { None };
+    let signer = memory.filter(|(_, memory)| model.fallback.contains(&memory.model));
+    let signer = signer.map(|(_, memory)| &config.models[&memory.model]);
+    let signer = signer.filter(|signer| {
+        signer.cannot_speak(endpoint.api()).is_none() && !signer.shares_provider_with(model)
+    });
+    let first = signer.unwrap_or(model);
     let context = Context {
-        current: Current::Known(model),
+        current: Current::Known(first),
         needs,
         is_pinned: conversation.pinned,
         ..Context::default()
     };
-    let fallbacks = routing.consult(context, |now| now.fitting(now.chain(None, model).into_iter().skip(1)));
-    let candidates = [model.name.clone()].into_iter().chain(fallbacks).collect();
+    let others = routing.consult(context, |now| {
+        now.fitting(now.chain(None, model).into_iter().filter(|it| it.name != first.name))
+    });
+    let candidates = [first.name.clone()].into_iter().chain(others).collect();
     Ok(Plan { candidates, reason: DIRECT.into(), ..Plan::default() })
 }
 

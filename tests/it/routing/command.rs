@@ -97,3 +97,12 @@ fn a_typo_is_named_with_its_key() {
     let output = route_with("class-router.json", br#"{"routing": {"confidenceTreshold": 0.9}}"#);
     assert!(output.code == Some(0) && output.stderr.contains("`routing.confidenceTreshold`"), "{output:?}");
 }
+
+#[test]
+fn the_guides_configurations_work() {
+    let blocks = include_str!("../../../docs/routing.md").split("```toml").skip(1);
+    let blocks =
+        blocks.map(|rest| rest.split_once("```").unwrap().0).filter(|block| block.contains("[routers"));
+    let codes: Vec<_> = blocks.map(|block| route_with("layad.toml", block.as_bytes()).code).collect();
+    assert_eq!(codes, [Some(0); 2]);
+}
