@@ -84,7 +84,7 @@ fn megabytes(pid: u32, field: &str) -> Option<f64> {
     Some(kibibytes * 1024.0 / 1e6)
 }
 
-async fn measure(direct: &str, proxied: &str, pid: u32) {
+async fn latency(direct: &str, proxied: &str) {
     let client = Client::builder().no_proxy().build().unwrap();
     println!("| Request | Size | Direct | Through layad | Added | Added at p99 |\n|---|---|---|---|---|---|");
     // The first step of the agent's turn, which the later ones find.
@@ -102,19 +102,24 @@ async fn measure(direct: &str, proxied: &str, pid: u32) {
             "| {name} | {size:.1} kB | {alone:.2} ms | {through:.2} ms | {added:.2} ms | {added_p99:.2} ms |"
         );
     }
+}
 
+/// Opens the streams ten at a time, and reads each for two seconds.
+async fn memory(proxied: &str, pid: u32, calls: usize) {
     let Some(before) = megabytes(pid, "VmRSS:") else { return };
-    let (url, body) = (format!("{proxied}?hold"), conversation("auto", LONG, true));
+    let client = Client::builder().no_proxy().build().unwrap();
+    let (url, body) = (format!("{proxied}?hold"), conversation("auto", calls, true));
     let mut streams = Vec::new();
-    for _ in 0..STREAMS / 50 {
-        streams.extend(join_all((0..50).map(|_| open(&client, &url, &body))).await);
+    for _ in 0..STREAMS / 10 {
+        streams.extend(join_all((0..10).map(|_| open(&client, &url, &body))).await);
     }
     for _ in 0..20 {
         join_all(streams.iter_mut().map(async |stream| stream.chunk().await.unwrap().unwrap())).await;
     }
     let [held, peak] = ["VmRSS:", "VmHWM:"].map(|field| megabytes(pid, field).unwrap() - before);
+    let size = body.len() / 1000;
     println!(
-        "\n{STREAMS} open streams of the later turn: {held:.0} MB more, and {peak:.0} MB more at the peak"
+        "\n{STREAMS} open streams of {size} kB requests: {held:.0} MB more, and {peak:.0} MB more at the peak"
     );
 }
 
@@ -131,10 +136,11 @@ fn main() {
         format!("models.llm = {{ url = '{base}/v1', id = 'x' }}\nrouters.auto.default = 'llm'"),
     )
     .unwrap();
-    let server = Server::start(&["--config", config.path().to_str().unwrap()], &[]);
-    runtime.block_on(measure(
-        &format!("{base}{PATH}"),
-        &format!("{}{PATH}", server.url),
-        server.process.id(),
-    ));
+    let start = || Server::start(&["--config", config.path().to_str().unwrap()], &[]);
+    let server = start();
+    runtime.block_on(latency(&format!("{base}{PATH}"), &format!("{}{PATH}", server.url)));
+    for calls in [LONG, 10 * LONG] {
+        let server = start();
+        runtime.block_on(memory(&format!("{}{PATH}", server.url), server.process.id(), calls));
+    }
 }

@@ -53,8 +53,12 @@ pub fn start_proxy(config: Option<Config>, engine: &Engine, own_key: Option<Stri
         Some(config) => {
             check_checkpoints(config, engine)?;
             allow_many_streams();
-            let path = store_path(config)?;
-            Store::open(&path, &config.store).with_context(|| store_problem(&path))?
+            match store_path(config)
+                .inspect_err(|error| tracing::warn!("decisions will not be recorded: {error}"))
+            {
+                Ok(path) => Store::open(&path, &config.store).with_context(|| store_problem(&path))?,
+                Err(_) => Store::without_file(&config.store),
+            }
         }
         None => Store::without_file(&Default::default()),
     };

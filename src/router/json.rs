@@ -90,7 +90,7 @@ impl<'a> Object<'a> {
     /// Whether a field holds something other than null, an empty string or an empty array.
     pub fn has(&self, name: &str) -> bool {
         self.get(name).is_some_and(|value| {
-            value != "\"\"" && !value.strip_prefix('[').is_some_and(|rest| rest.trim_start() == "]")
+            value != "\"\"" && value.strip_prefix('[').is_none_or(|rest| rest.trim_start() != "]")
         })
     }
 

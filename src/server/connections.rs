@@ -18,6 +18,10 @@ use tokio::{
 /// clients and balancers keep an idle one (the Python SDK 30 s, nginx 60 s), so none reuses one as it closes.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
 
+/// The most that a connection buffers, which also bounds a request's headers. A connection keeps the buffer that
+/// its request grew for as long as its reply streams, so hyper's 400 kB would be 200 MB for 500 streams.
+const BUFFER_BYTES: usize = 32 * 1024;
+
 /// How long a closing connection goes on discarding what the client sends.
 const LINGER: Duration = Duration::from_secs(5);
 
@@ -45,6 +49,7 @@ async fn connection(mut stream: TcpStream, routes: Router, mut stopping: watch::
     let outcome = {
         let mut http = pin!(
             (http1::Builder::new().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT))
+                .max_buf_size(BUFFER_BYTES)
                 .serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(routes))
         );
         tokio::select! {

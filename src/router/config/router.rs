@@ -149,10 +149,12 @@ impl Table {
     }
 
     /// Puts the user's models in the places that a preset or an import leaves for them. A place that is not
-    /// in `given` takes the model that has its name.
+    /// in `given` takes the model that has its name or, in an import, its alias.
     fn fill(&mut self, given: &IndexMap<String, String>, config: &Config, at: &str) -> Result<(), Error> {
+        let by_alias = self.is_imported;
         let filled = |place: &mut String| {
-            *place = match (given.get(place), config.model(place)) {
+            let named = if by_alias { config.model(place) } else { config.models.get(place) };
+            *place = match (given.get(place), named) {
                 (Some(name), _) => {
                     check::model(config, name, format!("{at}.models.{place}")).map(|()| name.clone())?
                 }
