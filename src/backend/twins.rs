@@ -28,8 +28,8 @@ pub struct Twin {
 }
 
 impl Twin {
-    /// The largest error that is accepted. Rounding operands to f16 gives up to half of it, and a
-    /// window that is one token too wide, fifty times as much.
+    /// The largest error that is accepted. Rounding operands to f16 gives up to 0.005, and a
+    /// window that is one token too wide gives 1.8.
     pub const LIMIT: f32 = 0.02;
 
     /// Whether the operation agrees with its twin.
