@@ -47,7 +47,7 @@ impl Shape {
         let sentences = match self {
             Self::Route => random.usize(1..=3),
             Self::Signals => random.usize(7..=9),
-            Self::Full => random.usize(31..=32),
+            Self::Full => random.usize(28..=29),
         };
         let mut state = format!("Case {}:", random.u32(..));
         for _ in 0..sentences {
