@@ -19,6 +19,7 @@ cargo() {
 
 # `serve` replaces the last server, and returns once it is ready.
 layad() {
+    set -- "${@/#answerdotai\/ModernBERT-base/$STANDIN}"
     if [[ " $* " != *" --repo "* && $("$LAYAD_BIN" help "$1") == *"--repo <"* ]]; then
         set -- "$@" --repo "$STANDIN"
     fi

@@ -1,12 +1,13 @@
 """The README and docs/: their shell examples run, their flags exist and their links lead somewhere.
 
-A page's `sh` blocks run in order, in one shell and one empty folder. On the line before a block,
+A page's `sh` blocks run in order, in one shell and a folder that holds examples/. Before a block,
 `<!-- not run: REASON -->` leaves it out, and `<!-- file: NAME -->` saves it for the blocks that follow.
 """
 
 import os
 import re
 import shlex
+import shutil
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -42,6 +43,7 @@ def each(pages):
 @each([page for page in PAGES if script(page)])
 def test_examples_run(page, tmp_path):
     port = free_port()
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     prelude = Path(__file__).with_name("manual.sh").read_text()
     with provider() as llm:
         variables = {
