@@ -51,13 +51,13 @@ enum Command {
     Route(route::Args),
     Init(init::Args),
     Sidecar(sidecar::Args),
-    Completions(completions::Args),
     Pull(pull::Args),
     Eval(eval::Args),
     Calibrate(calibrate::Args),
     Tune(tune::Args),
     Doctor(doctor::Args),
     Bench(bench::Args),
+    Completions(completions::Args),
 }
 
 #[derive(Clone, Copy, ValueEnum)]

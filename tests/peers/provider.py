@@ -101,7 +101,8 @@ def reply_to(path: str, body: bytes) -> bytes:
     if not json.loads(body).get("stream"):
         return json.dumps(whole, ensure_ascii=False).encode()
     names = [f"event: {event['type']}\n" if "type" in event else "" for event in events]
-    lines = (f"{name}data: {json.dumps(event, ensure_ascii=False)}\n\n" for name, event in zip(names, events))
+    named = zip(names, events, strict=True)
+    lines = (f"{name}data: {json.dumps(event, ensure_ascii=False)}\n\n" for name, event in named)
     return ("".join(lines) + ("data: [DONE]\n\n" if api is chat else "")).encode()
 
 
