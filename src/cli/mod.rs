@@ -77,6 +77,7 @@ enum LogLevel {
 pub fn main() -> ExitCode {
     // SAFETY: no other thread exists yet, as the caller promises.
     unsafe { environment::prepare() };
+    limit_heaps();
     let mut arguments: Vec<OsString> = std::env::args_os().collect();
     // pi-classifier-router launches `PYTHON /some/path/laya_worker.py FLAGS`.
     if let Some(first) = arguments.get_mut(1).filter(|first| Path::new(first).ends_with("laya_worker.py")) {
@@ -125,6 +126,17 @@ fn refuse(error: &clap::Error, arguments: &[OsString]) -> ExitCode {
     let Some(message) = blame else { error.exit() };
     eprintln!("error: {message}");
     ExitCode::from(2)
+}
+
+/// glibc gives threads heaps of their own, up to eight for each of the host's cores. Each reserves 64 MiB, which
+/// counts against `ulimit -v`, and keeps what a large request freed. One for each core that we may use is enough.
+fn limit_heaps() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    if std::env::var_os("MALLOC_ARENA_MAX").is_none() {
+        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(16));
+        // SAFETY: `mallopt` only sets a number, and no other thread is allocating yet.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, cores as i32) };
+    }
 }
 
 fn start_logging(level: LogLevel) {

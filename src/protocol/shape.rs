@@ -7,7 +7,7 @@ use super::{Answer, BatchReply, Decision, Dialect, Kind, Reply, jev_confidence, 
 
 /// The `model` of every reply of upstream's.
 const UPSTREAM_MODEL: &str = "laya-rl-agent";
-/// The fields that Jev has, in a reply, an answer or `usage`.
+/// The fields that Jev has, in a reply, an answer or `usage`, in the order that upstream gives them.
 const JEV_FIELDS: [&str; 12] = [
     "model",
     "answers",
@@ -16,9 +16,9 @@ const JEV_FIELDS: [&str; 12] = [
     "choice",
     "score",
     "noul",
-    "legend",
-    "probabilities",
     "confidence",
+    "probabilities",
+    "legend",
     "input_tokens",
     "output_tokens",
 ];
@@ -128,7 +128,7 @@ fn upstream_confidence(answer: &Answer) -> Value {
 }
 
 fn keep_jev_fields(fields: &mut Map<String, Value>) {
-    fields.retain(|name, _| JEV_FIELDS.contains(&name.as_str()));
+    *fields = JEV_FIELDS.iter().filter_map(|name| fields.shift_remove_entry(*name)).collect();
 }
 
 fn object(value: &mut Value) -> &mut Map<String, Value> {
