@@ -139,11 +139,11 @@ CLIENTS = [
 
 
 def main() -> None:
-    """Prints each client's median of five requests as a row of a Markdown table."""
+    """Prints each client's median of three requests as a row of a Markdown table."""
     with layad("--cache-size", "0", LAYA_MODELS="english") as url:
         for client in CLIENTS:
             seconds = []
-            for _ in range(5):
+            for _ in range(3):
                 start = time.perf_counter()
                 status, reply = call(url, client.path, client.body)
                 seconds.append(time.perf_counter() - start)

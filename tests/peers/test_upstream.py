@@ -47,7 +47,7 @@ def differences(ours, theirs, gaps, path=""):
         if list(ours) != list(theirs):
             yield f"{path}: keys {list(ours)} are not {list(theirs)}"
         for key in theirs.keys() & ours.keys():
-            if key != "choice" or not is_tied(theirs, ours[key]):
+            if not may_differ(theirs, key, ours[key]):
                 yield from differences(ours[key], theirs[key], gaps, f"{path}/{key}")
     elif isinstance(theirs, list) and len(ours) == len(theirs):
         for index, items in enumerate(zip(ours, theirs, strict=True)):
@@ -60,10 +60,17 @@ def differences(ours, theirs, gaps, path=""):
         yield f"{path}: {ours!r:.200} is not {theirs!r:.200}"
 
 
-def is_tied(answer, option):
-    """Whether upstream gives another option than its choice the very same rounded probability."""
-    odds = answer.get("probabilities", {})
-    return option != answer["choice"] and odds.get(option) == max(odds.values(), default=-1)
+def may_differ(theirs, key, ours):
+    """The known exceptions. None of them changes the checkpoint or a number."""
+    if key == "choice" and theirs.get("type") == "choice":
+        odds = theirs["probabilities"]
+        return odds.get(ours) == max(odds.values())
+    # The two count different function words, so in a mix of foreign languages each may name another.
+    if key == "language" and not theirs["is_english"]:
+        return not {ours, theirs[key]} & {None, "en"}
+    # Why detected text is not sent to `english` is prose, which layad words itself.
+    detection = theirs.get("detection")
+    return key == "reason" and detection is not None and detection["language"] != "en"
 
 
 def compare(urls, requests):
@@ -81,9 +88,10 @@ def compare(urls, requests):
             )
         else:
             found = [] if isinstance(ours["detail"], str) else [f"the error is not a string: {ours}"]
-        faults += [f"{found[:3]}\n    for {json.dumps(body, ensure_ascii=False):.700}"] if found else []
+        faults += [f"{found[:3]}\n    for {json.dumps(body, ensure_ascii=False):.300}"] if found else []
     print(f"{dict(answered)}; {len(gaps)} numbers, the widest gap {max(gaps, default=0):.4f}")
-    assert not faults, f"{len(faults)} requests differ:\n" + "\n".join(faults[:12])
+    if faults:
+        pytest.fail(f"{len(faults)} requests differ:\n" + "\n".join(faults[:12]))
     return answered
 
 
