@@ -26,7 +26,7 @@ THINGS = ["files", "issues", "branches", "tables", "logs"]
 
 @dataclass(frozen=True)
 class Client:
-    """What a client sends, and how long it waits; `None` if it sets no limit."""
+    """What a client sends, and how long it waits; `None` if that is not known."""
 
     name: str
     timeout_seconds: float | None
@@ -150,7 +150,8 @@ def main() -> None:
                 if status != 200:
                     raise SystemExit(f"{client.name}: {reply}")
             tokens, median = reply["usage"]["input_tokens"], statistics.median(seconds)
-            print(f"| {client.name} | {tokens:,} | {median:.2f} s | {client.timeout_seconds} s |", flush=True)
+            waits = f"{client.timeout_seconds} s" if client.timeout_seconds else "Not known"
+            print(f"| {client.name} | {tokens:,} | {median:.2f} s | {waits} |", flush=True)
 
 
 if __name__ == "__main__":
