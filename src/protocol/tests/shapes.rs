@@ -94,7 +94,7 @@ fn the_strict_shape_has_only_jevs_fields() {
         let reply = shaped(Shape { dialect, strict: true, sidecar: false });
         assert_eq!(keys(&reply), "model answers usage");
         assert_eq!(keys(&reply["usage"]), "input_tokens output_tokens");
-        assert_eq!(keys(&reply["answers"]["risk"]), "type score legend probabilities confidence");
+        assert_eq!(keys(&reply["answers"]["risk"]), "type score confidence probabilities legend");
         assert_eq!(keys(&reply["answers"]["plan"]), "type noul");
     }
 }
