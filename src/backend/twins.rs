@@ -1,4 +1,4 @@
-//! Each operation of a GPU backend against its plain twin in f32 on the CPU, on random weights and at
+//! Each operation of a tuned backend against its plain twin in f32 on the CPU, on random weights and at
 //! awkward sizes. Where the self-check says whether a path is sound, this says which kernel is not.
 
 use half::f16;
@@ -39,7 +39,7 @@ impl Twin {
 }
 
 #[derive(Clone, Copy)]
-enum Operation {
+pub(super) enum Operation {
     Embed,
     AddKind,
     Project(Activation),
@@ -52,7 +52,7 @@ enum Operation {
     Picks,
 }
 
-const OPERATIONS: [(&str, Operation); 9] = [
+pub(super) const OPERATIONS: [(&str, Operation); 9] = [
     ("embedding with norm", Operation::Embed),
     ("norm with question type", Operation::AddKind),
     ("GeGLU and residual", Operation::Project(Activation::Geglu)),
@@ -64,12 +64,12 @@ const OPERATIONS: [(&str, Operation); 9] = [
     ("attention of the picks", Operation::Picks),
 ];
 
-/// Compares every operation. `backend` makes one for a stream and an MLP of the given widths.
+/// Compares every operation of a GPU backend. `backend` makes one for a stream and an MLP of the given widths.
 pub(super) fn compare<B: Backend>(backend: impl Fn(usize, usize) -> Result<B>) -> Result<Vec<Twin>> {
     let twin = |&(name, operation): &(&'static str, Operation)| {
         let mut error = 0.0;
-        for (width, mlp_width, rows) in SIZES {
-            let trial = Trial { operation, width, mlp_width, batches: batches(&LENGTHS[..rows]) };
+        for size @ (width, mlp_width, _) in SIZES {
+            let trial = Trial::new(operation, size);
             let expected = trial.run(&Plain::reference(candle_core::Device::Cpu))?;
             error = distance(&trial.run(&backend(width, mlp_width)?)?, &expected).max(error);
         }
@@ -106,7 +106,7 @@ fn batches(lengths: &[usize]) -> [Batch; 3] {
 }
 
 /// One operation at one size.
-struct Trial {
+pub(super) struct Trial {
     operation: Operation,
     width: usize,
     mlp_width: usize,
@@ -114,8 +114,13 @@ struct Trial {
 }
 
 impl Trial {
+    /// The size is as in [`SIZES`].
+    pub(super) fn new(operation: Operation, (width, mlp_width, rows): (usize, usize, usize)) -> Self {
+        Self { operation, width, mlp_width, batches: batches(&LENGTHS[..rows]) }
+    }
+
     /// The stream after the operation, at the picks of each batch, and the scorer's layer on it.
-    fn run<B: Backend>(&self, ops: &B) -> Result<Vec<f32>> {
+    pub(super) fn run<B: Backend>(&self, ops: &B) -> Result<Vec<f32>> {
         let (operation, width) = (self.operation, self.width);
         let biased = !matches!(operation, Operation::Project(Activation::Geglu) | Operation::Encoder { .. });
         let mut maker = Maker { ops, random: fastrand::Rng::with_seed(2), width, biased };

@@ -2,33 +2,26 @@
 
 use std::{fs, path::Path};
 
-use safetensors::{Dtype, tensor::TensorView};
-
 use super::*;
 use crate::{
-    backend::{Activation, Attention, Backend, LinearWeights, NormWeights, Probes, Role, plain::Plain},
-    checkpoint::{Checkpoint, Weight},
-    model::{Batch, Logits, rotary_table},
+    backend::{
+        Probes,
+        plain::Plain,
+        twins::{OPERATIONS, Trial},
+    },
+    checkpoint::Checkpoint,
+    model::Logits,
 };
 
 /// Every instruction set and precision that this CPU has, with the error that one layer may make,
 /// as a share of its output's root mean square. Rounding two normal operands to 8 bits costs about
-/// 1.2%, to 7.5 bits 1.7%, and to bf16 0.25%; each case below has two or three such layers.
+/// 1.2%, to 7.5 bits 1.7%, and to bf16 0.25%; each trial has two or three such layers.
 fn all_kernels() -> Vec<(Kernels, f32)> {
     let limits = [(Precision::F32, 1e-5), (Precision::Bf16, 0.008), (Precision::Int8, 0.04)];
     let of_isa = |isa| limits.into_iter().filter_map(move |(p, limit)| Some((Kernels::new(isa, p)?, limit)));
     let all: Vec<_> = Isa::available().flat_map(of_isa).collect();
     eprintln!("kernels here: {:?}", all.iter().map(|(kernels, _)| kernels.name()).collect::<Vec<_>>());
     all
-}
-
-fn random(name: &str, shape: &[usize], mean: f32, spread: f32) -> Weight {
-    let mut rng = fastrand::Rng::with_seed(crc32fast::hash(name.as_bytes()).into());
-    let values: Vec<f32> =
-        (0..shape.iter().product()).map(|_| mean + spread * (2.0 * rng.f32() - 1.0)).collect();
-    let view = TensorView::new(Dtype::F32, shape.to_vec(), bytemuck::cast_slice(&values)).unwrap();
-    let bytes = safetensors::serialize([(name, view)], None).unwrap();
-    Weights::from_bytes(name, bytes).unwrap().get(name, shape).unwrap()
 }
 
 fn row(len: u32, markers: &[u32], spans_end: Option<u32>) -> Row {
@@ -43,88 +36,46 @@ fn awkward_rows() -> Vec<Row> {
     rows
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Case {
-    Encoder(Option<usize>),
-    Head,
-    Picks,
-    Mlp(Activation),
-}
-
-/// The stream after one half of a layer, and the hidden layer of a scorer on it.
-fn run<B: Backend>(backend: &B, case: Case, width: usize, inner: usize) -> [Vec<f32>; 2] {
-    let linear = |name: &str, outputs: usize, inputs: usize, role| {
-        let weight = random(name, &[outputs, inputs], 0.0, (3.0 / inputs as f32).sqrt());
-        let bias = Some(random("bias", &[outputs], 0.0, 0.2));
-        let picks_only = matches!(case, Case::Picks) && role != Role::Qkv;
-        backend.linear(LinearWeights { weight, bias, role, picks_only }).unwrap()
-    };
-    let norm = |name: &str, gain: f32, biased: bool| {
-        let bias = biased.then(|| random("shift", &[width], 0.0, 0.3));
-        backend
-            .norm(NormWeights { weight: random(name, &[width], gain, gain / 2.0), bias, eps: 1e-5 })
-            .unwrap()
-    };
-    // The stream starts small, so that the layer's error is not lost in it.
-    let (first, faint, second) =
-        (norm("first", 1.0, false), norm("faint", 0.01, false), norm("second", 1.0, true));
-    let table = backend.table(random("table", &[300, width], 0.5, 1.0)).unwrap();
-    let kinds = backend.table(random("kinds", &[3, width], 0.0, 0.01)).unwrap();
-    let rotary = backend.rotary(rotary_table(10_000.0, 512)).unwrap();
-    let (up, down) = match case {
-        Case::Mlp(activation) => {
-            let outputs = if activation == Activation::Geglu { 2 * inner } else { inner };
-            (linear("up", outputs, width, Role::Up(activation)), linear("down", width, inner, Role::Down))
+#[test]
+fn every_operation_matches_its_plain_twin() {
+    let kernels = all_kernels();
+    // One block, and widths that take two overlapping rotations.
+    for (size, (name, operation)) in
+        [(64, 128, 12), (192, 320, 3)].into_iter().flat_map(|size| OPERATIONS.map(|it| (size, it)))
+    {
+        let trial = Trial::new(operation, size);
+        let expected = trial.run(&Plain::reference(candle_core::Device::Cpu)).unwrap();
+        let scale = (expected.iter().map(|x| x * x).sum::<f32>() / expected.len() as f32).sqrt();
+        for (kernels, limit) in &kernels {
+            let found = trial.run(&kernels.backend(2).unwrap()).unwrap();
+            assert_eq!(found.len(), expected.len());
+            let errors = || found.iter().zip(&expected).map(|(a, b)| (a - b).abs() / scale);
+            let error = (errors().map(|e| e * e).sum::<f32>() / found.len() as f32).sqrt();
+            let (worst, path) = (errors().fold(0.0, f32::max), kernels.name());
+            assert!(error <= *limit && worst <= 12.0 * limit, "{path}, {name}: {error}, at worst {worst}");
         }
-        _ => (linear("qkv", 3 * width, width, Role::Qkv), linear("out", width, width, Role::AttentionOut)),
-    };
-    let scorer = linear("scorer", width, width, Role::Up(Activation::Gelu));
-
-    let readout = backend.execute(&Batch::pack(&awkward_rows()), |ops, pass| {
-        let x = ops.add_kind(pass, ops.embed(pass, &table, &first)?, &faint, &kinds)?;
-        let attend = |attention| ops.attend(pass, &x, Some(&second), &up, attention);
-        let hidden = match case {
-            Case::Encoder(window) => attend(Attention::Encoder { rotary: &rotary, window })?,
-            Case::Head => attend(Attention::Head)?,
-            Case::Picks => attend(Attention::Picks)?,
-            Case::Mlp(_) => ops.project(pass, &x, &second, &up)?,
-        };
-        let x = if matches!(case, Case::Picks) { ops.pick(pass, x)? } else { x };
-        let x = ops.add_linear(pass, x, hidden, &down)?;
-        let scored = ops.project(pass, &x, &first, &scorer)?;
-        Ok((x, scored))
-    });
-    readout.map(|readout| [readout.stream, readout.scorer]).unwrap()
+    }
 }
 
 #[test]
-fn every_operation_matches_its_plain_twin() {
-    let cases = [
-        (Case::Encoder(Some(64)), 128),
-        (Case::Encoder(None), 64),
-        (Case::Head, 64),
-        (Case::Picks, 192),
-        (Case::Mlp(Activation::Geglu), 128),
-        (Case::Mlp(Activation::Relu), 64),
-    ];
-    let kernels = all_kernels();
-    for (case, width) in cases {
-        let expected = run(&Plain::reference(candle_core::Device::Cpu), case, width, 320);
-        for (kernels, limit) in &kernels {
-            let found = run(&kernels.backend(2).unwrap(), case, width, 320);
-            for (found, expected) in found.iter().zip(&expected) {
-                assert_eq!(found.len(), expected.len());
-                let size = (expected.iter().map(|x| x * x).sum::<f32>() / expected.len() as f32).sqrt();
-                let errors = || found.iter().zip(expected).map(|(a, b)| (a - b).abs() / size);
-                let error = (errors().map(|e| e * e).sum::<f32>() / found.len() as f32).sqrt();
-                let worst = errors().fold(0.0, f32::max);
-                let name = kernels.name();
-                assert!(
-                    error <= *limit && worst <= 12.0 * limit,
-                    "{name} {case:?}: {error}, at worst {worst}"
-                );
-            }
-        }
+fn refined_tokens_have_under_half_the_error_of_the_others() {
+    let Checkpoint { config, weights, .. } = &Checkpoint::tiny();
+    let rows = [Row { ids: (10..70).collect(), markers: vec![5, 20, 40], kind: 0, spans_end: None }];
+    assert_eq!(int8::refined_tokens(&crate::model::Batch::pack(&rows)), [4, 5, 20, 40]);
+    let expected = Model::load(config, weights, Plain::reference(candle_core::Device::Cpu))
+        .unwrap()
+        .encode(&rows)
+        .unwrap();
+    for kernels in Isa::available().filter_map(|isa| Kernels::new(isa, Precision::Int8)) {
+        let found = load(kernels, &Checkpoint::tiny(), 2, &Cache::default()).encode(&rows).unwrap();
+        let error = |tokens: [usize; 4]| {
+            let values = tokens
+                .into_iter()
+                .flat_map(|token| (0..config.encoder.width).map(move |i| token * config.encoder.width + i));
+            values.map(|at| (found[at] - expected[at]).abs()).sum::<f32>()
+        };
+        let (refined, others) = (error([4, 5, 20, 40]), error([3, 6, 21, 41]));
+        assert!(refined <= 0.5 * others, "{}: {refined} against {others}", kernels.name());
     }
 }
 
