@@ -9,10 +9,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import laya  # type: ignore[import-untyped]
+import laya
 import numpy as np
 from cases import PARALLEL, REQUESTS, SENTENCES, Json
-from laya.common import build_model  # type: ignore[import-untyped]
+from laya.common import build_model
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 

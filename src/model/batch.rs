@@ -44,6 +44,8 @@ pub struct Extent {
     pub tokens: Range<usize>,
     /// Its entries in [`Batch::picks`].
     pub picks: Range<usize>,
+    /// Its markers, as tokens of the batch.
+    pub markers: Vec<usize>,
     /// The most that a token's index in the row exceeds its position. It is 0 exactly when
     /// positions are plain indices and no option is hidden from another.
     pub slack: usize,
@@ -100,7 +102,13 @@ impl Batch {
         self.ids.extend(&row.ids);
         self.kinds.resize(self.ids.len(), row.kind.into());
         self.picks.extend([0].iter().chain(&row.markers).map(|index| start as u32 + index));
-        self.rows.push(Extent { tokens: start..self.ids.len(), picks: first_pick..self.picks.len(), slack });
+        let markers = row.markers.iter().map(|&index| start + index as usize).collect();
+        self.rows.push(Extent {
+            tokens: start..self.ids.len(),
+            picks: first_pick..self.picks.len(),
+            markers,
+            slack,
+        });
     }
 }
 

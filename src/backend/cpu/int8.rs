@@ -45,13 +45,10 @@ const MOST_REFINED_MARKERS: usize = 8;
 pub(super) fn refined_tokens(batch: &Batch) -> Vec<usize> {
     let mut refined = Vec::new();
     for row in &batch.rows {
-        let markers = &batch.picks[row.picks.start + 1..row.picks.end];
         // A separator comes just before the first marker.
-        let separator =
-            markers.first().map(|&first| batch.ids[(first as usize).max(row.tokens.start + 1) - 1]);
-        let markers = if markers.len() <= MOST_REFINED_MARKERS { markers } else { &[] };
-        let matters =
-            |&token: &usize| Some(batch.ids[token]) == separator || markers.contains(&(token as u32));
+        let separator = row.markers.first().map(|&first| batch.ids[first.max(row.tokens.start + 1) - 1]);
+        let markers = if row.markers.len() <= MOST_REFINED_MARKERS { &row.markers[..] } else { &[] };
+        let matters = |token: &usize| Some(batch.ids[*token]) == separator || markers.contains(token);
         refined.extend(row.tokens.clone().filter(matters));
     }
     refined

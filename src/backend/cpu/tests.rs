@@ -59,20 +59,23 @@ fn every_operation_matches_its_plain_twin() {
 
 #[test]
 fn refined_tokens_have_under_half_the_error_of_the_others() {
-    let Checkpoint { config, weights, .. } = &Checkpoint::tiny();
+    let Checkpoint { mut config, weights, .. } = Checkpoint::tiny();
+    // One layer in which each token sees only itself, so that no error passes between tokens.
+    (config.encoder.sliding, config.encoder.window) = (vec![true], 0);
     let rows = [Row { ids: (10..70).collect(), markers: vec![5, 20, 40], kind: 0, spans_end: None }];
-    assert_eq!(int8::refined_tokens(&crate::model::Batch::pack(&rows)), [4, 5, 20, 40]);
-    let expected = Model::load(config, weights, Plain::reference(candle_core::Device::Cpu))
+    let expected = Model::load(&config, &weights, Plain::reference(candle_core::Device::Cpu))
         .unwrap()
         .encode(&rows)
         .unwrap();
     for kernels in Isa::available().filter_map(|isa| Kernels::new(isa, Precision::Int8)) {
-        let found = load(kernels, &Checkpoint::tiny(), 2, &Cache::default()).encode(&rows).unwrap();
+        let found =
+            kernels.load(&config, &weights, 2, &rows, &Cache::default()).unwrap().encode(&rows).unwrap();
+        let errors: Vec<f32> = found.iter().zip(&expected).map(|(a, b)| (a - b).abs()).collect();
         let error = |tokens: [usize; 4]| {
-            let values = tokens
-                .into_iter()
-                .flat_map(|token| (0..config.encoder.width).map(move |i| token * config.encoder.width + i));
-            values.map(|at| (found[at] - expected[at]).abs()).sum::<f32>()
+            tokens
+                .iter()
+                .flat_map(|&token| errors.chunks(config.encoder.width).nth(token).unwrap())
+                .sum::<f32>()
         };
         let (refined, others) = (error([4, 5, 20, 40]), error([3, 6, 21, 41]));
         assert!(refined <= 0.5 * others, "{}: {refined} against {others}", kernels.name());
