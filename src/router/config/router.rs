@@ -195,6 +195,9 @@ impl Table {
                     .map_err(|error| Error::new(key, format!("{}: {error}", path.display())))?;
                 Ok((imported.table, imported.breaker))
             }
+            (None, None) if !self.models.is_empty() => {
+                Err(Error::new(format!("{at}.models"), "this fills in a `preset` or an `import`; give one"))
+            }
             (None, None) => Ok((Self::default(), None)),
         }
     }

@@ -101,6 +101,7 @@ fn a_mistake_is_named_with_its_key_and_what_would_be_valid() {
         (", hard = \"large\"", "", "routers.tiered.models", "`hard`"),
         ("hard = \"large\"", "hrad = \"large\"", "routers.tiered.models.hrad", "`hard`"),
         ("hard = \"large\"", "hard = \"huge\"", "routers.tiered.models.hard", "`large`"),
+        ("preset = \"tiers\"", "", "routers.tiered.models", "`preset`"),
         ("routers.tiered", "routers.small", "routers.small", "rename"),
         ("failures = 2", "failures = 0", "breaker.failures", "from 1"),
         ("\"EXAMPLE_KEY\"", "sk-secret", "not TOML", "line 10"),
