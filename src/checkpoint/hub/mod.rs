@@ -100,9 +100,9 @@ impl Repo {
         match self.cache.commit(&self.revision).and_then(|commit| in_snapshot(&commit)) {
             Some(held) if self.options.refresh => Ok(self.survey().unwrap_or(held)),
             Some(held) => Ok(held),
-            None => self
-                .survey()
-                .or_else(|error| self.stand_ins().iter().find_map(|commit| in_snapshot(commit)).ok_or(error)),
+            None => self.survey().or_else(|error| {
+                self.substitutes().iter().find_map(|commit| in_snapshot(commit)).ok_or(error)
+            }),
         }
     }
 
@@ -133,8 +133,8 @@ impl Repo {
             return Ok(commit);
         }
         self.download(files).or_else(|error| {
-            let stand_in = self.stand_ins().into_iter().find(is_complete);
-            match (stand_in, &error) {
+            let substitute = self.substitutes().into_iter().find(is_complete);
+            match (substitute, &error) {
                 (Some(commit), Error::Unavailable { reason, .. }) if mode == Mode::Load => {
                     let Self { id, revision, .. } = self;
                     tracing::warn!(
@@ -154,7 +154,7 @@ impl Repo {
     }
 
     /// The snapshots that may serve when the Hub does not.
-    fn stand_ins(&self) -> Vec<String> {
+    fn substitutes(&self) -> Vec<String> {
         if self.chosen { Vec::new() } else { self.cache.commits() }
     }
 

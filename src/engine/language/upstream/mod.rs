@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Language, sample};
+use crate::protocol::round;
 use latin::Latin;
 use scripts::{LATIN, Letters};
 
@@ -102,7 +103,7 @@ impl Detection<'_> {
             language,
             is_english: latin.as_ref().map_or(letters.total == 0, is_english),
             language_undecided: language.is_none(),
-            diacritic_rate: latin.map_or(0.0, |latin| four_decimals(latin.diacritic_rate)),
+            diacritic_rate: latin.map_or(0.0, |latin| round(latin.diacritic_rate)),
             non_latin_fraction: letters.non_latin_fraction(),
             mixed_segment: None,
         }
@@ -128,8 +129,4 @@ fn foreign_line(line: &str) -> Option<Option<&'static str>> {
 
 fn start(text: &str, characters: usize) -> &str {
     text.char_indices().nth(characters).map_or(text, |(end, _)| &text[..end])
-}
-
-fn four_decimals(value: f64) -> f64 {
-    format!("{value:.4}").parse().expect("a formatted number parses")
 }

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use unicode_properties::{GeneralCategoryGroup, UnicodeGeneralCategory};
 use unicode_script::UnicodeScript;
 
-use super::four_decimals;
+use crate::protocol::round;
 
 pub const LATIN: &str = "latin";
 const OTHER: &str = "other";
@@ -84,7 +84,7 @@ impl Letters {
     }
 
     pub fn non_latin_fraction(&self) -> f64 {
-        if self.total == 0 { 0.0 } else { four_decimals(1.0 - self.latin as f64 / self.total as f64) }
+        if self.total == 0 { 0.0 } else { round(1.0 - self.latin as f64 / self.total as f64) }
     }
 
     /// The script that carries `text`. Another script needs only a fifth of the letters, or ten that make a tenth.
