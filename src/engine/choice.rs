@@ -29,6 +29,13 @@ pub struct Chooser {
     workflow_model: Option<String>,
 }
 
+/// What a request says about its checkpoint.
+pub struct Choice {
+    /// `None` if each state's language decides.
+    settled: Option<Routing>,
+    workflow: Option<&'static str>,
+}
+
 impl Chooser {
     pub fn new(source: Source, settings: &Settings) -> Result<Self, Error> {
         let named = |name: &String, setting: &str| {
@@ -38,7 +45,7 @@ impl Chooser {
         let usual = if settings.dialect == Dialect::Laya { MULTILINGUAL } else { ENGLISH };
         let default = match &settings.default_model {
             Some(name) => named(name, "LAYA_DEFAULT_MODEL")?,
-            None => held(usual).unwrap_or_else(|| source.names()[0].into()),
+            None => held(usual).unwrap_or_else(|| source.main().into()),
         };
         let mut preload: Vec<String> = match (&settings.preload, source.single()) {
             (Some(names), _) => {
@@ -79,26 +86,35 @@ impl Chooser {
         Err(unknown(&self.source, model))
     }
 
-    pub fn choose(&self, state: &State, questions: &Questions, options: &Options) -> Result<Routing, Error> {
+    /// All of the choice that is the same for every state of a request.
+    pub fn by_request(&self, questions: &Questions, options: &Options) -> Result<Choice, Error> {
+        let explicit =
+            |name: &str, reason: String| Choice { settled: Some(self.routing(name, reason)), workflow: None };
         let model = options.model.as_deref().unwrap_or_default();
         if let Some(name) = self.resolve(model).map_err(|error| error.within("model"))? {
-            return Ok(self.routing(name, format!("explicit model={}", quoted(name))));
+            return Ok(explicit(name, format!("explicit model={}", quoted(name))));
         }
         if let Some(task) = options.task.as_deref().filter(|task| !task.trim().is_empty()) {
             let name = self.source.resolve(task).ok_or_else(|| unknown(&self.source, task).within("task"))?;
-            return Ok(self.routing(name, format!("explicit task={}", quoted(task))));
+            return Ok(explicit(name, format!("explicit task={}", quoted(task))));
         }
         let has_ids =
             |ids: &[&str]| ids.len() == questions.len() && ids.iter().all(|&id| questions.contains_key(id));
         let workflow = WORKFLOWS.iter().find(|(_, ids)| has_ids(ids)).map(|(workflow, _)| *workflow);
-        let routing = match (self.source.single(), workflow, &self.workflow_model) {
-            (Some(single), ..) => self.routing(single, "the only checkpoint of its repo".into()),
-            (None, Some(workflow), Some(name)) => {
-                self.routing(name, format!("question ids match the '{workflow}' typed-decisions workflow"))
-            }
-            _ => self.by_hint(options).unwrap_or_else(|| self.by_detection(state)),
+        let settled = match (self.source.single(), workflow, &self.workflow_model) {
+            (Some(single), ..) => Some(self.routing(single, "the only checkpoint of its repo".into())),
+            (None, Some(workflow), Some(name)) => Some(
+                self.routing(name, format!("question ids match the '{workflow}' typed-decisions workflow")),
+            ),
+            _ => self.by_hint(options),
         };
-        Ok(Routing { workflow, ..routing })
+        Ok(Choice { settled, workflow })
+    }
+
+    /// The checkpoint for one `state` of the request that made `choice`.
+    pub fn choose(&self, choice: &Choice, state: &State) -> Routing {
+        let routing = choice.settled.clone().unwrap_or_else(|| self.by_detection(state));
+        Routing { workflow: choice.workflow, ..routing }
     }
 
     fn by_hint(&self, options: &Options) -> Option<Routing> {

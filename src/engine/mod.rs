@@ -38,6 +38,13 @@ use resident::Resident;
 
 /// What choosing a checkpoint for one state may cost, in the units of [`Pace`].
 const CHOICE_WORK: usize = 2048;
+/// The memory that large requests may take together; the rest wait. The size of their bodies does not
+/// bound it: a batch of 90 kB can ask for half a million answers.
+const LARGE_REQUESTS_BYTES: usize = 256 << 20;
+/// The most that one request counts for. Two such never run together, and lesser ones run beside one.
+const LARGEST_SHARE_BYTES: usize = 192 << 20;
+/// A request that takes no more than this, which is some 800 questions, never waits for memory.
+const SMALL_REQUEST_BYTES: usize = 1 << 20;
 
 /// Answers questions with the checkpoints of one [`Source`]. Clones share everything.
 ///
@@ -61,6 +68,8 @@ struct Inner {
     pool: Arc<Pool<Resident>>,
     queue: Arc<Queue>,
     admission: Semaphore,
+    /// A permit for each of [`LARGE_REQUESTS_BYTES`].
+    memory: Semaphore,
     offload: Offload,
     worker: Option<JoinHandle<()>>,
 }
@@ -81,7 +90,8 @@ impl Engine {
         let offload = Offload::new(settings.backend.thread_count())?;
         let worker = Some(worker::spawn(queue.clone(), pool.clone(), settings.idle_unload)?);
         let admission = Semaphore::new(settings.max_concurrent);
-        Ok(Self(Arc::new(Inner { settings, chooser, pool, queue, admission, offload, worker })))
+        let memory = Semaphore::new(LARGE_REQUESTS_BYTES);
+        Ok(Self(Arc::new(Inner { settings, chooser, pool, queue, admission, memory, offload, worker })))
     }
 
     /// Loads the checkpoints of [`Settings::preload`], and makes room to keep them all.
@@ -169,11 +179,12 @@ impl Inner {
         let BatchRequest { states, questions, options } = request;
         let rules = self.settings.rules();
         rules.check(options)?;
+        let choice = self.chooser.by_request(questions, options)?;
 
         let (mut replies, mut pace) = (Vec::new(), Pace::default());
         let mut members: IndexMap<String, Vec<usize>> = IndexMap::new();
         for (index, state) in states.iter().enumerate() {
-            let routing = self.chooser.choose(state, questions, options)?;
+            let routing = self.chooser.choose(&choice, state);
             members.entry(routing.model.clone()).or_default().push(index);
             replies.push(Reply { model: routing.model.clone(), routing, ..Reply::default() });
             pace.spend(CHOICE_WORK).await;
@@ -192,6 +203,13 @@ impl Inner {
                 indices.iter().map(|&i| ((states.len() > 1).then_some(i), &states[i])).collect();
             plans.push(Plan::new(resident.prompter(), rules, &own, questions, options, &mut spent).await?);
         }
+        let bytes: usize = plans.iter().map(|plan| plan.bytes).sum();
+        let _memory = if bytes > SMALL_REQUEST_BYTES {
+            let share = bytes.min(LARGEST_SHARE_BYTES) as u32;
+            Some(self.memory.acquire_many(share).await.map_err(Error::internal)?)
+        } else {
+            None
+        };
         for ((plan, resident), indices) in plans.iter().zip(&residents).zip(members.values()) {
             let results = plan.run(|drafts| self.queue.forward(resident, drafts)).await?;
             for (&index, result) in indices.iter().zip(results) {

@@ -10,20 +10,23 @@ use std::{
 
 use tokio::sync::{Notify, oneshot};
 
-use crate::protocol::{BatchRequest, Error};
+use crate::{
+    prompt::CALL_BYTES,
+    protocol::{BatchRequest, Error, Options},
+};
 
 const MOST_THREADS: usize = 4;
 /// Up to this much text, about two milliseconds of work, changing thread is not worth its cost.
 const LIGHT_BYTES: usize = 4096;
-/// What an option or a question costs beside its text, as bytes of text.
-const PIECE_BYTES: usize = 16;
 
 pub fn is_heavy(request: &BatchRequest) -> bool {
     let [state] = &request.states[..] else { return true };
     let texts = request.questions.values().flat_map(|question| {
         question.options.iter().map(|option| &option.text).chain([&question.instructions])
     });
-    state.text().len() + texts.map(|text| text.len() + PIECE_BYTES).sum::<usize>() > LIGHT_BYTES
+    let Options { model, task, lang, lang_guess, .. } = &request.options;
+    let texts = texts.chain([model, task, lang, lang_guess].into_iter().flatten());
+    state.text().len() + texts.map(|text| text.len() + CALL_BYTES).sum::<usize>() > LIGHT_BYTES
 }
 
 pub struct Offload(rayon::ThreadPool);

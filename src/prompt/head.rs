@@ -1,10 +1,10 @@
 //! The part of a row that holds its question.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 
 use super::{
     layout::Layout,
-    tokens::{Reader, Tokens},
+    tokens::{Reader, Texts, Tokens},
 };
 use crate::{
     checkpoint::Tokenizer,
@@ -37,19 +37,29 @@ pub struct Head {
 }
 
 impl Pieces {
-    /// Tokenizes `question`, whose options will be spread over this many `rows`.
+    /// What [`Self::read`] takes for each of `questions` in turn.
+    pub fn texts<'a>(questions: impl IntoIterator<Item = &'a Question>) -> Texts {
+        let mut texts = VecDeque::new();
+        for question in questions {
+            texts.push_back(format!("{} question: {}", question.kind.name(), question.instructions));
+            texts.extend(question.options.iter().map(|option| format!(" {}", option.text)));
+        }
+        Texts::new(texts)
+    }
+
+    /// Tokenizes `question`, which is next in `texts`. Its options will be spread over this many `rows`.
     pub async fn read(
         reader: &mut Reader<'_>,
+        texts: &mut Texts,
         question: &Question,
         layout: &Layout,
         rows: usize,
     ) -> Result<Self, Error> {
         let enough = layout.clip.map_or(layout.ceiling, |budget| budget.max(OPTION_TOKENS));
-        let lead = format!("{} question: {}", question.kind.name(), question.instructions);
-        let instructions = reader.question(&lead, enough).await?;
+        let instructions = reader.question(texts, enough).await?;
         let (mut options, mut tokens) = (Vec::new(), instructions.len() * rows);
-        for option in &question.options {
-            let text = reader.question(&format!(" {}", option.text), enough).await?;
+        for _ in &question.options {
+            let text = reader.question(texts, enough).await?;
             tokens += text.len();
             if layout.clip.is_none() && tokens > layout.ceiling * rows {
                 return Err(layout.head_too_long(format_args!("at least {}", tokens / rows)));

@@ -18,7 +18,7 @@ pub(crate) use decode::entropy_confidence;
 pub(crate) use layout::{Draft, Rules};
 pub(crate) use plan::Plan;
 pub use temperatures::Temperatures;
-pub(crate) use tokens::{Memo, Pace};
+pub(crate) use tokens::{CALL_BYTES, Memo, Pace};
 
 use crate::{
     checkpoint::{Checkpoint, Config, Tokenizer},
@@ -64,7 +64,7 @@ fn single_row(
     let layout = Layout::new(&checkpoint.config, rules, &Options::default())?;
     let mut reader = Reader::new(&checkpoint.tokenizer, None);
     pollster::block_on(async {
-        let pieces = Pieces::read(&mut reader, question, &layout, 1).await?;
+        let pieces = Pieces::read(&mut reader, &mut Pieces::texts([question]), question, &layout, 1).await?;
         let state = layout.read_state(&mut reader, state, usize::MAX).await?;
         let slots = question.order.clone().unwrap_or_else(|| (0..question.options.len()).collect());
         let head = Head::new(&checkpoint.tokenizer, &pieces, &slots, &layout);

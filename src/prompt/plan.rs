@@ -22,6 +22,9 @@ use crate::{
 
 /// What handling one row costs, in the units of [`Pace`].
 const ROW_WORK: usize = 8;
+/// What a row and its answer take in memory beside their options, and what each of those takes, roughly.
+const ROW_BYTES: usize = 1024;
+const OPTION_BYTES: usize = 128;
 
 /// A request's states and questions as tokens, known to fit.
 pub struct Plan<'a> {
@@ -30,6 +33,15 @@ pub struct Plan<'a> {
     layout: Layout,
     states: Vec<StateTokens>,
     asked: Vec<Asked<'a>>,
+    /// About how much memory running it and writing its answers take.
+    pub bytes: usize,
+}
+
+/// The most that one question takes for one state.
+#[derive(Default)]
+struct Cost {
+    tokens: usize,
+    bytes: usize,
 }
 
 /// One question, whatever the state.
@@ -70,7 +82,7 @@ impl<'a> Plan<'a> {
         }
         let mut reader = Reader::new(prompter.tokenizer, prompter.memo);
         let brackets: Vec<_> = brackets(questions, rules, prompter.config.options_per_row).collect();
-        let mut plan = Self { prompter, options, layout, states: Vec::new(), asked: Vec::new() };
+        let mut plan = Self { prompter, options, layout, states: Vec::new(), asked: Vec::new(), bytes: 0 };
 
         // The states alone can show that there is too much, before any question is tokenized.
         let rows: usize = brackets.iter().map(|bracket| bracket.groups().len()).sum();
@@ -83,13 +95,16 @@ impl<'a> Plan<'a> {
             plan.states.push(state);
         }
 
+        let mut texts = Pieces::texts(questions.values());
         for ((id, question), bracket) in questions.iter().zip(brackets) {
             let in_question = |error: Error| error.within(id.as_str()).within("questions");
-            let pieces = Pieces::read(&mut reader, question, &plan.layout, bracket.groups().len()).await;
+            let pieces =
+                Pieces::read(&mut reader, &mut texts, question, &plan.layout, bracket.groups().len()).await;
             let asked = plan.ask(id, question, pieces.map_err(in_question)?, bracket);
             for (state, &(index, _)) in plan.states.iter().zip(states) {
-                let tokens = plan.cost(&asked, state).map_err(|error| in_state(in_question(error), index))?;
-                spend(spent, tokens)?;
+                let cost = plan.cost(&asked, state).map_err(|error| in_state(in_question(error), index))?;
+                spend(spent, cost.tokens)?;
+                plan.bytes += cost.bytes;
             }
             reader.pace.spend(states.len() * asked.heads.len()).await;
             plan.asked.push(asked);
@@ -152,18 +167,19 @@ impl<'a> Plan<'a> {
         Arc::new(Head::new(self.prompter.tokenizer, pieces, slots, &self.layout))
     }
 
-    /// The most tokens that `asked` takes for `state`, or some count past the limit.
-    fn cost(&self, asked: &Asked, state: &StateTokens) -> Result<usize, Error> {
-        let mut tokens = 0;
+    /// Counts no further once the tokens are past the limit.
+    fn cost(&self, asked: &Asked, state: &StateTokens) -> Result<Cost, Error> {
+        let mut cost = Cost::default();
         for window in self.layout.windows(asked.longest_head(), state)? {
             for head in &asked.heads {
-                tokens += self.layout.draft(head.clone(), state, window)?.tokens;
+                cost.tokens += self.layout.draft(head.clone(), state, window)?.tokens;
+                cost.bytes += ROW_BYTES + OPTION_BYTES * head.markers.len();
             }
-            if tokens > limits::REQUEST_TOKENS {
+            if cost.tokens > limits::REQUEST_TOKENS {
                 break;
             }
         }
-        Ok(tokens)
+        Ok(cost)
     }
 
     fn contests(&self) -> Result<Vec<Contest>, Error> {

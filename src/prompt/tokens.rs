@@ -1,8 +1,9 @@
 //! Tokenizes texts of any size in short steps, and stops as soon as there are too many tokens.
 
-use std::{future::poll_fn, sync::Arc, task::Poll};
+use std::{collections::VecDeque, future::poll_fn, sync::Arc, task::Poll};
 
 use quick_cache::{Weighter, sync::Cache};
+use rayon::prelude::*;
 
 use crate::{checkpoint::Tokenizer, protocol::Error};
 
@@ -13,7 +14,7 @@ const PIECE_BYTES: usize = 32 << 10;
 /// The work between two pauses, as bytes of text: some milliseconds.
 const STEP_BYTES: usize = 16 << 10;
 /// What a call to the tokenizer costs beside its text, as bytes of text.
-const CALL_BYTES: usize = 16;
+pub const CALL_BYTES: usize = 16;
 const MEMO_BYTES: u64 = 4 << 20;
 const MEMO_TEXT_BYTES: usize = 8 << 10;
 
@@ -63,6 +64,29 @@ impl Memo {
     }
 }
 
+/// The texts of a request's questions, in order. Short ones are tokenized ahead, several at once.
+pub struct Texts {
+    unread: VecDeque<String>,
+    ready: VecDeque<Tokens>,
+}
+
+impl Texts {
+    pub fn new(unread: VecDeque<String>) -> Self {
+        Self { unread, ready: VecDeque::new() }
+    }
+
+    /// Takes as many of the next texts as make one piece. The very next may be too long for that.
+    fn take_short(&mut self) -> Vec<String> {
+        let mut bytes = 0;
+        let fitting = self.unread.iter().take_while(|text| {
+            bytes += text.len() + CALL_BYTES;
+            bytes <= PIECE_BYTES
+        });
+        let count = fitting.count();
+        self.unread.drain(..count).collect()
+    }
+}
+
 /// Tokenizes the texts of one request.
 pub struct Reader<'a> {
     tokenizer: &'a Tokenizer,
@@ -75,9 +99,17 @@ impl<'a> Reader<'a> {
         Self { tokenizer, memo, pace: Pace::default() }
     }
 
-    /// The tokens of part of a question: all of them, or more than `enough` from its start.
-    pub async fn question(&mut self, text: &str, enough: usize) -> Result<Tokens, Error> {
-        self.read(text, enough, self.memo).await
+    /// The tokens of the next of `texts`: all of them, or more than `enough` from its start.
+    pub async fn question(&mut self, texts: &mut Texts, enough: usize) -> Result<Tokens, Error> {
+        if texts.ready.is_empty() {
+            let short = texts.take_short();
+            texts.ready = self.step(&short, self.memo).await?.into();
+        }
+        if let Some(tokens) = texts.ready.pop_front() {
+            return Ok(tokens);
+        }
+        let long = texts.unread.pop_front().expect("no more texts are asked for than were given");
+        self.read(&long, enough, None).await
     }
 
     /// The tokens of a state: all of them, or more than `enough` from its start.
@@ -86,19 +118,46 @@ impl<'a> Reader<'a> {
     }
 
     async fn read(&mut self, text: &str, enough: usize, memo: Option<&Memo>) -> Result<Tokens, Error> {
+        if is_read_whole(text) {
+            return Ok(self.step(&[text], memo).await?.remove(0));
+        }
+        let (mut ids, mut rest) = (Vec::<u32>::new(), text);
+        while !rest.is_empty() && ids.len() <= enough {
+            // A byte seldom gives more than one token, so none of these pieces is read in vain.
+            let count = ((enough - ids.len()) / PIECE_BYTES + 1).min(rayon::current_num_threads());
+            let mut pieces = Vec::new();
+            while pieces.len() < count && !rest.is_empty() {
+                let (piece, after) = rest.split_at(seam(rest));
+                pieces.push(piece);
+                rest = after;
+            }
+            ids.extend(self.step(&pieces, None).await?.concat());
+        }
+        Ok(ids.into())
+    }
+
+    /// All the tokens of each of `texts`, from several threads if there is work enough.
+    async fn step<T: AsRef<str> + Sync>(
+        &mut self,
+        texts: &[T],
+        memo: Option<&Memo>,
+    ) -> Result<Vec<Tokens>, Error> {
+        let bytes: usize = texts.iter().map(|text| text.as_ref().len() + CALL_BYTES).sum();
+        let tokens: Result<Vec<Tokens>, Error> = if bytes > STEP_BYTES {
+            texts.par_iter().map(|text| self.encode(text.as_ref(), memo)).collect()
+        } else {
+            texts.iter().map(|text| self.encode(text.as_ref(), memo)).collect()
+        };
+        self.pace.spend(bytes).await;
+        tokens
+    }
+
+    fn encode(&self, text: &str, memo: Option<&Memo>) -> Result<Tokens, Error> {
         let memo = memo.filter(|_| text.len() <= MEMO_TEXT_BYTES);
         if let Some(tokens) = memo.and_then(|memo| memo.texts.get(text)) {
-            self.pace.spend(1).await;
             return Ok(tokens);
         }
-        let (mut ids, mut rest) = (Vec::new(), text);
-        while !rest.is_empty() && ids.len() <= enough {
-            let (piece, after) = rest.split_at(if is_read_whole(text) { rest.len() } else { seam(rest) });
-            ids.extend(self.tokenizer.encode(piece).map_err(Error::internal)?);
-            rest = after;
-            self.pace.spend(piece.len() + CALL_BYTES).await;
-        }
-        let tokens = Tokens::from(ids);
+        let tokens = Tokens::from(self.tokenizer.encode(text).map_err(Error::internal)?);
         if let Some(memo) = memo {
             memo.texts.insert(text.into(), tokens.clone());
         }

@@ -18,7 +18,8 @@ fn choose(source: Source, settings: &Settings, fields: &Value) -> Result<Routing
     body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     let Request { state, questions, options } =
         Request::parse(body.to_string().as_bytes(), settings.dialect)?;
-    Chooser::new(source, settings)?.choose(&state, &questions, &options)
+    let chooser = Chooser::new(source, settings)?;
+    Ok(chooser.choose(&chooser.by_request(&questions, &options)?, &state))
 }
 
 fn workflow() -> Value {

@@ -14,7 +14,7 @@ use crate::{
     Engine, Settings,
     backend::{self, Device, Loaded},
     checkpoint::{Checkpoint, Source},
-    engine::resident,
+    engine::{LARGE_REQUESTS_BYTES, offload, resident},
     model::{Forward, Logits, Row},
     protocol::{BatchRequest, Error, ErrorKind, Questions, Reply, Request},
 };
@@ -227,4 +227,30 @@ fn an_idle_engine_unloads_and_loads_again_when_asked() {
         std::thread::sleep(Duration::from_millis(1));
     }
     assert_eq!(rig.engine.ask_blocking(choice("text", 2)), before);
+}
+
+#[test]
+fn a_large_request_waits_for_memory_and_a_short_one_does_not() {
+    let rig = Rig::new(uncached());
+    let memory = &rig.engine.0.memory;
+    let others = memory.try_acquire_many(LARGE_REQUESTS_BYTES as u32 - 1).unwrap();
+    let mut large = Box::pin(rig.engine.ask(many(1000)));
+    while memory.available_permits() > 0 {
+        assert!(large.as_mut().now_or_never().is_none());
+        std::thread::yield_now();
+    }
+    rig.engine.ask_blocking(choice("short", 2)).unwrap();
+    assert_eq!(rig.passes(), [1]);
+
+    drop(others);
+    assert_eq!(block_on(large).unwrap().answers.len(), 1000);
+    assert_eq!(memory.available_permits(), LARGE_REQUESTS_BYTES);
+}
+
+#[test]
+fn a_huge_name_is_not_read_on_the_callers_thread() {
+    let mut request: BatchRequest = choice("short", 2).into();
+    assert!(!offload::is_heavy(&request));
+    request.options.lang = Some("é".repeat(100_000));
+    assert!(offload::is_heavy(&request));
 }

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use super::{Harness, even, logits_of};
 use crate::{
     model::Row,
-    prompt::tokens::Reader,
+    prompt::tokens::{Reader, Texts},
     protocol::{Collapsed, Dialect, ErrorKind, Overflow, Reply, Window, limits},
 };
 
@@ -195,4 +195,16 @@ fn a_huge_text_gets_the_tokens_of_one_call_and_is_read_only_as_far_as_needed() {
     assert_eq!(*pollster::block_on(reader.state(&text, usize::MAX)).unwrap(), all);
     let start = pollster::block_on(reader.state(&text, 8192)).unwrap();
     assert!(all.starts_with(&start) && (8193..all.len() / 4).contains(&start.len()));
+}
+
+#[test]
+fn texts_that_are_tokenized_together_get_the_tokens_that_each_would_get_alone() {
+    let harness = Harness::tiny(Dialect::Jev);
+    let all: Vec<String> = (0..150).chain([4000, 1, 20_000, 0, 2]).map(prose).collect();
+    let mut reader = Reader::new(&harness.checkpoint.tokenizer, None);
+    let mut texts = Texts::new(all.clone().into());
+    for text in &all {
+        let tokens = pollster::block_on(reader.question(&mut texts, usize::MAX)).unwrap();
+        assert_eq!(*tokens, harness.encode(text));
+    }
 }
