@@ -45,7 +45,8 @@ impl Base {
     pub fn open(repo: &str, options: &SourceOptions, name: Option<&str>) -> Result<Self, Error> {
         let not_laya = match Source::open(repo, options.clone()) {
             Ok(source) => return Self::of(&source, name),
-            Err(error) => error,
+            Err(error @ (Error::NotFound { .. } | Error::Unavailable { .. })) => error,
+            Err(error) => return Err(error),
         };
         let location = Location::parse(repo, options.subfolder.as_deref(), options)?;
         // The small file first, so that no other kind of model is downloaded in vain.

@@ -12,6 +12,8 @@ pub const LABEL: &str = "label";
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// How far down a sheet its header may be, below titles and notes.
 const HEADER_ROWS: usize = 20;
+/// Put on a line after a sheet. The reader lets an open quote run to the end, and then takes this in.
+const END: &str = "\0";
 
 pub struct Record {
     pub line: usize,
@@ -47,7 +49,7 @@ pub fn each(text: &str, given: &Given, mut take: impl FnMut(Record) -> Result<()
     match text.trim_start().chars().next() {
         None => Ok(()),
         Some('{' | '[') => json(&text, take),
-        Some(_) => sheet(&text, given, take),
+        Some(_) => sheet(&format!("{text}\n{END}"), given, take),
     }
 }
 
@@ -111,10 +113,13 @@ fn sheet(text: &str, given: &Given, mut take: impl FnMut(usize, Fields) -> Resul
     for row in rows {
         let row = row.map_err(|error| Error::Data(error.to_string()))?;
         let filled = || row.iter().enumerate().filter(|(_, cell)| !cell.is_empty());
-        if filled().next().is_none() {
+        if filled().all(|(_, cell)| cell == END) {
             continue;
         }
         let field = |(column, cell): (usize, &str)| {
+            if cell.ends_with(END) {
+                return Err("a quote opens and is never closed".into());
+            }
             let name = header
                 .get(column)
                 .ok_or("it has more cells than the header; quote a text that holds the delimiter")?;

@@ -32,7 +32,7 @@ use self::{
 use super::{Dataset, Error, Example, Progress, Report, Result, Seen, calibrate};
 use crate::{
     backend::{self, Precision},
-    checkpoint::{Base, Checkpoint, ENGLISH, FILES, Source, SourceOptions},
+    checkpoint::{Base, Checkpoint, ENGLISH, FILES, Laya, Source, SourceOptions},
     model::{Row, TrainableHead},
     prompt,
     protocol::{Overflow, Question},
@@ -130,13 +130,11 @@ pub fn tune(
     let mut warnings = Vec::from_iter(advice::on_data(&training));
     let (epochs, best_epoch) = job.train(&mut draft, kept_head.is_none(), &mut random, &mut warnings)?;
     let report = |answers| Report::new(&held_out, &answers, settings.wanted_accuracy);
-    let before = (base
-        .laya
-        .iter()
-        .find(|laya| data.questions.iter().all(|asked| laya.config.knows(&asked.question))))
-    .map(|laya| calibrate::answer(laya.source.clone(), &laya.name, &settings.backend, &held_out, progress))
-    .transpose()?
-    .map(report);
+    let can_answer = |laya: &&Laya| data.questions.iter().all(|asked| laya.config.knows(&asked.question));
+    let answer = |laya: &Laya| {
+        calibrate::answer(laya.source.clone(), &laya.name, &settings.backend, &held_out, progress)
+    };
+    let before = base.laya.iter().find(can_answer).map(answer).transpose()?.map(report);
 
     let stage = draft.stage(out)?;
     let calibrated = job.calibrate(&mut draft, &stage)?;
