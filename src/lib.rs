@@ -6,6 +6,8 @@ pub mod checkpoint;
 pub mod cli;
 pub mod engine;
 pub mod model;
+#[cfg(feature = "app")]
+mod net;
 pub mod prompt;
 pub mod protocol;
 #[cfg(feature = "app")]

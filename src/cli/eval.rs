@@ -4,9 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::{common::EngineArgs, labels::LabelArgs, show};
+use super::{
+    common::EngineArgs,
+    labels::LabelArgs,
+    remote::{ANY_SERVERS_MODEL, KeyArgs},
+    show,
+};
 use crate::{
     engine::Engine,
+    net,
     protocol::Options,
     tune::{Answers, Dataset, Remote, Report, Seen},
 };
@@ -21,11 +27,10 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
     /// Send the rows' states to this System-One server, and score it instead
-    #[arg(long, conflicts_with_all = ["repo", "subfolder", "calibration"])]
+    #[arg(long, value_parser = net::system_one_url, conflicts_with_all = ["repo", "subfolder", "calibration"])]
     url: Option<reqwest::Url>,
-    /// The environment variable that holds the server's key; without it, no key is sent
-    #[arg(long, value_name = "VARIABLE", requires = "url")]
-    key_env: Option<String>,
+    #[command(flatten)]
+    key: KeyArgs,
     #[command(flatten)]
     labels: LabelArgs,
     #[command(flatten)]
@@ -48,11 +53,9 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn of_server(args: &Args, url: &reqwest::Url, data: &Dataset) -> Result<Report> {
-    // The message leaves the name out, in case the key itself was given for it.
-    let key = |name| std::env::var(name).ok().context("the variable that --key-env names is not set");
-    let key = args.key_env.as_ref().map(key).transpose()?.map(|key| key.trim().to_owned());
-    let server = Remote::new(url.clone(), args.model.as_deref().unwrap_or("jev-latest"), key)?;
-    tracing::info!("sending {} states to {}", data.examples.len(), server.address());
+    let server =
+        Remote::new(url.clone(), args.model.as_deref().unwrap_or(ANY_SERVERS_MODEL), args.key.read()?)?;
+    tracing::info!("sending {} states to {}", data.examples.len(), net::shown(url));
     Ok(Report::new(data, &server.answers(data, &show::Bar::default())?, args.labels.accuracy))
 }
 

@@ -15,6 +15,7 @@ mod init;
 mod input;
 mod labels;
 mod pull;
+mod remote;
 mod route;
 mod serve;
 mod show;

@@ -5,6 +5,7 @@ use reqwest::{Client, RequestBuilder, Url, redirect};
 
 use super::Endpoint;
 use super::headers::{Sent, is_secret};
+use crate::net::{cause, is_loopback};
 use crate::router::config::{Api, Error, Model};
 
 /// Gives the value of an environment variable.
@@ -16,11 +17,6 @@ pub struct Provider {
     base: Url,
     key: Option<String>,
     pass_auth: bool,
-}
-
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
 impl Provider {
@@ -41,10 +37,11 @@ impl Provider {
             .connect_timeout(model.timeouts.connect)
             .redirect(redirect::Policy::none())
             .no_decompression();
-        if is_loopback(base) {
+        let is_local = base.host_str().is_some_and(is_loopback);
+        if is_local {
             client = client.no_proxy();
         }
-        if is_loopback(base) && base.scheme() == "http" {
+        if is_local && base.scheme() == "http" {
             // It needs no certificates, so it works on a machine that has none.
             client = client.tls_certs_only([]);
         }
@@ -100,13 +97,6 @@ impl Provider {
     pub fn request(&self, endpoint: Endpoint, query: Option<&str>, sent: &Sent) -> RequestBuilder {
         self.client.post(self.url(endpoint, query)).headers(self.headers(endpoint.api(), sent))
     }
-}
-
-/// The root of a failure, without the URL, whose query may hold a secret.
-pub fn cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let root = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
-    root.unwrap_or(&error).to_string()
 }
 
 #[cfg(test)]

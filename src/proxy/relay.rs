@@ -16,8 +16,8 @@ use tokio::time::{Instant, timeout};
 
 use super::attempt::Attempt;
 use super::events::{Ending, Framer, Observer};
-use super::provider::cause;
 use super::{Refusal, headers};
+use crate::net::cause;
 use crate::router::config::{Api, Timeouts};
 
 /// Once the status says that a request has failed, the next model should not wait minutes for the details.

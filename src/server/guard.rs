@@ -1,12 +1,11 @@
 //! Who may call the server: the holder of its key or, when it has none, anyone but another site's web page.
 
-use std::net::IpAddr;
-
 use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header, uri::Authority};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use super::{Failure, Settings, playground};
+use crate::net::is_loopback;
 
 /// Refuses a request that may not reach `path`.
 pub(super) fn check(settings: &Settings, path: &str, headers: &HeaderMap) -> Result<(), Failure> {
@@ -60,16 +59,4 @@ fn same_site(settings: &Settings, headers: &HeaderMap) -> Result<(), Failure> {
         }
     }
     Ok(())
-}
-
-fn is_loopback(name: &str) -> bool {
-    match name.trim_matches(['[', ']']).parse::<IpAddr>() {
-        Ok(address) => address.to_canonical().is_loopback(),
-        // Browsers never ask DNS about `localhost` or a name under it.
-        Err(_) => name
-            .trim_end_matches('.')
-            .rsplit('.')
-            .next()
-            .is_some_and(|top| top.eq_ignore_ascii_case("localhost")),
-    }
 }

@@ -6,6 +6,7 @@ use reqwest::{StatusCode, Url, blocking::Client, header::RETRY_AFTER, redirect};
 use serde_json::{Value, json};
 
 use super::{Answers, Dataset, Error, Progress, Result};
+use crate::net::{cause, is_loopback, shown};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 const RETRIES: u32 = 3;
@@ -20,28 +21,15 @@ pub struct Remote {
 }
 
 impl Remote {
-    /// The server at `url`, which is its root or its whole System-One address.
-    pub fn new(mut url: Url, model: &str, key: Option<String>) -> Result<Self> {
-        if !matches!(url.scheme(), "http" | "https") {
-            return Err(Error::Setting("the server's address must start with http:// or https://".into()));
-        }
-        let path = url.path().trim_end_matches('/').to_owned();
-        match path.rsplit('/').next() {
-            Some("systemone" | "decisions") => url.set_path(&path),
-            _ => url.set_path(&format!("{}/v1/systemone", path.trim_end_matches("/v1"))),
-        }
+    /// The server that takes questions at `url`.
+    pub fn new(url: Url, model: &str, key: Option<String>) -> Result<Self> {
         // A redirect would take the rows to a host that the user never named.
         let mut client = Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none());
-        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+        if url.host_str().is_some_and(is_loopback) {
             client = client.no_proxy();
         }
         let client = client.build().map_err(|error| Error::Setting(error.to_string()))?;
         Ok(Self { client, url, model: model.into(), key })
-    }
-
-    /// Where requests go, less any credentials.
-    pub fn address(&self) -> String {
-        format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
     }
 
     /// Sends the server every example's state and questions, and none of its labels.
@@ -50,13 +38,12 @@ impl Remote {
             let body =
                 json!({"model": self.model, "state": example.state, "questions": data.questions_of(example)});
             let failed =
-                |reason| Error::Row { line: example.line, reason: format!("{}: {reason}", self.address()) };
+                |reason| Error::Row { line: example.line, reason: format!("{}: {reason}", shown(&self.url)) };
             self.post(&body).map_err(failed)
         })
     }
 
     fn post(&self, body: &Value) -> Result<Value, String> {
-        let cause = |error: reqwest::Error| format!("{:#}", anyhow::Error::new(error.without_url()));
         let mut retries = 0;
         loop {
             let request = self.client.post(self.url.clone()).json(body);
@@ -68,8 +55,8 @@ impl Remote {
             }
             if retries == RETRIES || !(status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS) {
                 let text = reply.text().map_err(cause)?;
-                let shown: String = text.chars().filter(|c| !c.is_control()).take(300).collect();
-                return Err(format!("{status}: {shown}"));
+                let start: String = text.chars().filter(|c| !c.is_control()).take(300).collect();
+                return Err(format!("{status}: {start}"));
             }
             let asked = reply.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
             std::thread::sleep(Duration::from_secs(asked.unwrap_or(1 << retries).min(LONGEST_PAUSE_SECONDS)));

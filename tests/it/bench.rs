@@ -19,7 +19,7 @@ fn in_process_it_gives_a_line_for_each_shape_and_concurrency() {
 }
 
 #[test]
-fn against_a_server_it_sends_the_key_and_stops_at_a_refusal() {
+fn against_a_server_it_sends_a_key_only_when_told_to_and_stops_at_a_refusal() {
     let server = Server::start(&[], &[("LAYA_API_KEY", "secret")]);
     let flags = [
         "bench",
@@ -33,15 +33,17 @@ fn against_a_server_it_sends_the_key_and_stops_at_a_refusal() {
         "--seconds",
         "0",
     ];
-    let refused = layad().run(&flags, "");
+    let run = |more: &[&str]| {
+        let mut bench = layad();
+        bench.env("LAYA_API_KEY", "secret");
+        bench.run(&[&flags[..], more].concat(), "")
+    };
+    let refused = run(&[]);
     assert!(
         refused.code == Some(1) && refused.stdout.is_empty() && refused.stderr.contains("401"),
         "{refused:#?}"
     );
-
-    let mut bench = layad();
-    bench.env("LAYA_API_KEY", "secret");
-    assert_eq!(bench.run(&flags, "").json()[0]["requests"], 2);
+    assert_eq!(run(&["--key-env", "LAYA_API_KEY"]).json()[0]["requests"], 2);
 }
 
 #[test]

@@ -8,15 +8,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::{Client, Url, header::CONTENT_TYPE};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 use self::workload::Shape;
-use super::common::{EngineArgs, at_least, seconds, within};
+use super::{
+    common::{EngineArgs, at_least, seconds, within},
+    remote::{ANY_SERVERS_MODEL, KeyArgs},
+};
 use crate::{
     engine::{self, Engine},
+    net,
     protocol::{self, Request},
 };
 
@@ -27,11 +31,12 @@ const MAX_CLIENT_THREADS: usize = 4;
 
 /// Measure latency and throughput, in this process or of a running server
 #[derive(clap::Args)]
-#[command(after_help = "With --url, LAYA_API_KEY is sent to that server if it is set.")]
 pub struct Args {
     /// A System-One server, such as http://127.0.0.1:8000 [default: load the model in this process]
-    #[arg(long, value_parser = endpoint)]
+    #[arg(long, value_parser = net::system_one_url)]
     url: Option<Url>,
+    #[command(flatten)]
+    key: KeyArgs,
     /// The sizes of request, separated by commas
     #[arg(long, value_name = "SHAPES", value_delimiter = ',', default_value = "route,signals,full")]
     shape: Vec<Shape>,
@@ -42,7 +47,7 @@ pub struct Args {
     /// How long each line is measured, after a warm-up a quarter as long
     #[arg(long, default_value = "3", value_parser = seconds)]
     seconds: Duration,
-    /// The checkpoint [default: by language]
+    /// The checkpoint, or the server's model [default: automatic; jev-latest with --url]
     #[arg(short, long, value_name = "NAME")]
     model: Option<String>,
     /// Print each line as JSON
@@ -88,8 +93,9 @@ pub fn run(args: Args) -> Result<()> {
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_CLIENT_THREADS));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let target = Arc::new(Target::new(&args)?);
+    let model = args.model.clone().or(args.url.as_ref().map(|_| ANY_SERVERS_MODEL.into()));
     let measure =
-        |shape, clients, time| runtime.block_on(drive(&target, shape, args.model.clone(), clients, time));
+        |shape, clients, time| runtime.block_on(drive(&target, shape, model.clone(), clients, time));
 
     // Loads the checkpoint, or finds that the server does not answer, before anything is printed.
     measure(Shape::Route, 1, Duration::ZERO)?;
@@ -163,7 +169,7 @@ impl Target {
         // A proxy or a redirect would be timed along with the server.
         let client =
             Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).timeout(PATIENCE);
-        Ok(Self::Server { client: client.build()?, url, key: std::env::var("LAYA_API_KEY").ok() })
+        Ok(Self::Server { client: client.build()?, url, key: args.key.read()? })
     }
 
     fn describe(&self) -> String {
@@ -173,7 +179,7 @@ impl Target {
                     |loaded: engine::LoadedCheckpoint| format!("{} on {}", loaded.name, loaded.report);
                 engine.loaded().into_iter().map(describe).collect::<Vec<_>>().join("\n")
             }
-            Self::Server { url, .. } => format!("{}{}", url.origin().ascii_serialization(), url.path()),
+            Self::Server { url, .. } => net::shown(url),
         }
     }
 
@@ -189,8 +195,9 @@ impl Target {
                 if let Some(key) = key {
                     request = request.bearer_auth(key);
                 }
-                let response = request.send().await.context("the server does not answer")?;
-                let (status, text) = (response.status(), response.text().await?);
+                let silent = |error| anyhow!("{} does not answer: {}", net::shown(url), net::cause(error));
+                let response = request.send().await.map_err(silent)?;
+                let (status, text) = (response.status(), response.text().await.map_err(silent)?);
                 ensure!(
                     status.is_success(),
                     "the server replied with status {}: {text:.300}",
@@ -234,15 +241,6 @@ impl Line {
     }
 }
 
-/// The System-One route of a server, given by its address or in full.
-fn endpoint(text: &str) -> Result<Url, &'static str> {
-    const ROUTE: &str = "/v1/systemone";
-    let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-    let mut url = url.ok_or("expected an address that starts with http:// or https://")?;
-    url.set_path(&format!("{}{ROUTE}", url.path().trim_end_matches('/').trim_end_matches(ROUTE)));
-    Ok(url)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -256,13 +254,5 @@ mod tests {
             [10.0, 18.0, 20.0, 50.0]
         );
         assert_eq!((line.requests, line.input_tokens), (20, 710));
-    }
-
-    #[test]
-    fn a_server_is_named_by_its_address_or_its_route() {
-        for text in ["http://host:1/laya", "http://host:1/laya/", "http://host:1/laya/v1/systemone"] {
-            assert_eq!(endpoint(text).unwrap().as_str(), "http://host:1/laya/v1/systemone");
-        }
-        assert!(endpoint("localhost:8000").is_err());
     }
 }
