@@ -135,9 +135,10 @@ impl Observer {
         }
     }
 
-    /// Reads a successful reply that is not a stream.
+    /// Reads a successful reply that is not a stream. One that is not a whole JSON object has no ending.
     pub fn body(&mut self, bytes: &[u8]) {
-        let reply = Object::parse(bytes).unwrap_or_default();
+        let text = String::from_utf8_lossy(bytes);
+        let Ok(reply) = Object::parse(text.as_bytes()) else { return };
         self.reply(&reply);
         self.call_id = first_call(&reply);
         self.ending = Some(if reply.has("error") { blame(&reply.object("error")) } else { Ending::Complete });

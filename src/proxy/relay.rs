@@ -159,11 +159,14 @@ impl Events {
         Ok(Bytes::copy_from_slice(rest))
     }
 
-    /// Everything up to the first event that has data.
+    /// Everything up to the first event that has data. Keep-alives do not reach the client, so they buy no time.
     async fn opening(&mut self) -> Result<Vec<u8>, Refusal> {
-        let mut opening = Vec::new();
+        let (mut opening, (allowed, limit)) = (Vec::new(), self.upstream.patience);
+        let start = Instant::now();
         while !self.observer.has_begun
-            && let Some(bytes) = self.next(opening.len()).await?
+            && let Some(bytes) = timeout(allowed.saturating_sub(start.elapsed()), self.next(opening.len()))
+                .await
+                .map_err(|_| late(limit))??
         {
             opening.extend_from_slice(&bytes);
         }
@@ -232,6 +235,10 @@ pub async fn exchange(
         observer.ending = Some(Ending::Refused);
     } else if events.is_none() {
         observer.body(&bytes);
+        if observer.ending.is_none() {
+            let problem = Refusal::broken("sent a reply that is not a whole JSON object");
+            return Err(Miss::Silent(blame(&mut attempt, problem)));
+        }
     }
     if let Some(ending @ (Ending::Failed | Ending::Refused)) = observer.ending {
         attempt.settle(&observer);

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::Reason;
 use super::record::{Basis, Outcome, Usage};
 use super::select::ASSUMED_OUTPUT_TOKENS;
 
@@ -61,7 +62,7 @@ pub struct Summary {
 /// Gathers the lines of the log, oldest first.
 #[derive(Default)]
 pub struct Report {
-    /// Each decision with the requests that the proxy served under it.
+    /// Each decision with the requests that the proxy sent under it.
     decisions: IndexMap<String, (Decided, Vec<Outcome>)>,
 }
 
@@ -71,11 +72,10 @@ impl Report {
         match serde_json::from_str(line)? {
             Line::Decision(decided) => _ = self.decisions.insert(decided.id.clone(), (decided, Vec::new())),
             Line::Outcome(outcome) => {
-                if let Some((_, served)) = outcome.decision.as_ref().and_then(|id| self.decisions.get_mut(id))
-                    && outcome.ok
+                if let Some((_, sent)) = outcome.decision.as_ref().and_then(|id| self.decisions.get_mut(id))
                     && outcome.price.is_some()
                 {
-                    served.push(outcome);
+                    sent.push(outcome);
                 }
             }
         }
@@ -85,8 +85,8 @@ impl Report {
     /// The sums, by router.
     pub fn summaries(&self) -> BTreeMap<String, Summary> {
         let mut routers = BTreeMap::<String, Summary>::new();
-        for (decided, served) in self.decisions.values() {
-            routers.entry(decided.router.clone()).or_default().add(decided, served);
+        for (decided, sent) in self.decisions.values() {
+            routers.entry(decided.router.clone()).or_default().add(decided, sent);
         }
         for summary in routers.values_mut() {
             for share in summary.models.values_mut() {
@@ -98,7 +98,10 @@ impl Report {
 }
 
 impl Summary {
-    fn add(&mut self, decided: &Decided, served: &[Outcome]) {
+    fn add(&mut self, decided: &Decided, sent: &[Outcome]) {
+        let served: Vec<&Outcome> = sent.iter().filter(|outcome| outcome.ok).collect();
+        let had_no_model = decided.apply && decided.reason == Reason::AllCircuitsOpen.to_string();
+        let is_unserved = served.is_empty() && (had_no_model || !sent.is_empty());
         let Basis { input_tokens, chosen, default } = &decided.basis;
         let default_price = default.as_ref().map(|default| default.price).unwrap_or_default();
         // A model that is not known cannot be priced, so it counts as no saving.
@@ -110,11 +113,11 @@ impl Summary {
         };
 
         let mut bills: Vec<_> =
-            served.iter().filter_map(|outcome| Some((Some(outcome), outcome.usage?))).collect();
-        if bills.is_empty() {
+            served.iter().filter_map(|&outcome| Some((Some(outcome), outcome.usage?))).collect();
+        if bills.is_empty() && !is_unserved {
             self.estimated += 1;
             bills.push((
-                served.first(),
+                served.first().copied(),
                 Usage { input_tokens: *input_tokens, output_tokens: ASSUMED_OUTPUT_TOKENS },
             ));
         }
@@ -128,6 +131,6 @@ impl Summary {
         self.decisions += 1;
         self.not_applied += u64::from(!decided.apply);
         *self.reasons.entry(decided.reason.clone()).or_default() += 1;
-        self.models.entry(payer(served.first()).0).or_default().decisions += 1;
+        self.models.entry(payer(served.first().copied()).0).or_default().decisions += 1;
     }
 }

@@ -91,7 +91,7 @@ pub struct Timeouts {
     /// To accept the connection.
     #[serde(deserialize_with = "values::duration")]
     pub connect: Duration,
-    /// From the start of the request to the first byte of the reply's body.
+    /// From the start of the request to the first byte of the reply's body, or the first event of a stream.
     #[serde(deserialize_with = "values::duration")]
     pub first_byte: Duration,
     /// Between bytes after that.

@@ -29,6 +29,16 @@ pub fn call_key(request: &Key, call_id: &str) -> Key {
     Sha256::new().chain_update(request).chain_update(call_id).finalize().into()
 }
 
+/// The key of a first request. An agent also sends its opening words without tools, to have a title made by a
+/// small model, and that must not pass for the model of the conversation.
+fn opening_key(said: Key, has_tools: bool) -> Key {
+    if has_tools {
+        Sha256::new().chain_update(said).chain_update("with tools").finalize().into()
+    } else {
+        said
+    }
+}
+
 /// Estimates the tokens in so many bytes of text.
 pub fn tokens_in(bytes: usize) -> u64 {
     bytes.div_ceil(BYTES_PER_TOKEN) as u64
@@ -72,6 +82,7 @@ impl Conversation {
     /// Reads `messages` or `input`, and the fields beside them. A shape that it does not know adds nothing.
     pub fn read(body: &Object) -> Self {
         let mut conversation = Self::default();
+        conversation.needs.tools = body.has("tools") || body.has("functions");
         // Clients edit the system prompt, old tool results and cache marks between requests, so the keys
         // hash only what was said. A session id, where one is sent, parts conversations that begin alike.
         let mut hash = Sha256::new();
@@ -104,7 +115,7 @@ impl Conversation {
                 }
                 _ => {
                     if !std::mem::replace(&mut model_is_speaking, true) {
-                        conversation.add_earlier(*awaits_call.insert(hash.clone().finalize().into()));
+                        awaits_call = Some(conversation.add_request(hash.clone().finalize().into()));
                     }
                     if let Some(id) = item.call_ids.first()
                         && let Some(request) = awaits_call.take()
@@ -118,11 +129,11 @@ impl Conversation {
             model_is_speaking = false;
         }
 
-        conversation.key = thread.map_or_else(|| hash.finalize().into(), |id| id_key(&id));
+        conversation.key =
+            thread.map_or_else(|| conversation.request_key(hash.finalize().into()), |id| id_key(&id));
         conversation.earlier.reverse();
         conversation.earlier.truncate(EARLIER_KEYS);
         let bytes: usize = body.0.iter().map(|(_, value)| value.len()).sum();
-        conversation.needs.tools = body.has("tools") || body.has("functions");
         conversation.needs.tokens = tokens_in(bytes.saturating_sub(conversation.unread_bytes))
             + (conversation.attachments * TOKENS_PER_ATTACHMENT) as u64;
         conversation
@@ -137,6 +148,8 @@ impl Conversation {
             self.note_signature(&call.object("extra_content").object("google"));
         }
         self.note_signature(message);
+        self.pinned |= message.has("id")
+            && matches!(message.text("type").as_deref(), Some("item_reference" | "reasoning"));
         for block in ["reasoning_details", "thinking_blocks"].iter().flat_map(|field| message.objects(field))
         {
             self.note_signature(&block);
@@ -186,6 +199,22 @@ impl Conversation {
         self.attachments += 1;
         self.unread_bytes += part.0.iter().map(|(_, value)| value.len()).sum::<usize>();
         true
+    }
+
+    /// The key of a request that ends where the reading has come to.
+    fn request_key(&self, said: Key) -> Key {
+        if self.earlier.is_empty() { opening_key(said, self.needs.tools) } else { said }
+    }
+
+    /// Notes that an earlier request ended here, and gives its key.
+    fn add_request(&mut self, said: Key) -> Key {
+        let key = self.request_key(said);
+        if self.earlier.is_empty() {
+            // The last resort, for a client that has gained or dropped its tools since.
+            self.add_earlier(opening_key(said, !self.needs.tools));
+        }
+        self.add_earlier(key);
+        key
     }
 
     fn add_earlier(&mut self, key: Key) {

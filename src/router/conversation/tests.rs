@@ -39,10 +39,17 @@ fn scripts() -> [(&'static str, [Value; 5]); 3] {
 fn each_request_finds_the_one_before_and_knows_whose_turn_it_is() {
     for (field, script) in scripts() {
         let [opening, result, next] = [1, 3, 5].map(|count| read(json!({field: script[..count]})));
-        let called = call_key(&opening.key, "c1");
+        let (called, with_tools) =
+            (call_key(&opening.key, "c1"), read(json!({field: script[..1], "tools": [{}]})).key);
         assert_eq!((&opening.earlier[..], opening.earlier_this_turn), (&[][..], 0));
-        assert_eq!((&result.earlier[..], result.earlier_this_turn), (&[called, opening.key][..], 2));
-        assert_eq!((&next.earlier[..], next.earlier_this_turn), (&[result.key, called, opening.key][..], 0));
+        assert_eq!(
+            (&result.earlier[..], result.earlier_this_turn),
+            (&[called, opening.key, with_tools][..], 3)
+        );
+        assert_eq!(
+            (&next.earlier[..], next.earlier_this_turn),
+            (&[result.key, called, opening.key, with_tools][..], 0)
+        );
         assert_ne!(result.key, opening.key);
         assert_eq!(result.text(0, false).unwrap(), "List the files in src");
         assert_eq!(next.text(0, false).unwrap(), "Now explain the largest one");
@@ -82,7 +89,7 @@ fn a_stored_response_pins_and_only_new_words_start_a_turn() {
 }
 
 #[test]
-fn only_signed_reasoning_pins() {
+fn only_signed_reasoning_and_stored_items_pin() {
     for (item, pinned) in [
         (json!({"role": "assistant", "content": [{"type": "thinking", "signature": "abc"}]}), true),
         (json!({"role": "assistant", "content": [{"type": "redacted_thinking", "data": "abc"}]}), true),
@@ -97,6 +104,9 @@ fn only_signed_reasoning_pins() {
         ),
         (json!({"role": "assistant", "content": [{"type": "thinking", "signature": ""}]}), false),
         (json!({"type": "reasoning", "encrypted_content": null}), false),
+        (json!({"type": "reasoning", "id": "rs_1", "summary": []}), true),
+        (json!({"type": "item_reference", "id": "msg_1"}), true),
+        (json!({"type": "message", "role": "assistant", "id": "msg_1", "content": "Done."}), false),
         (
             json!({"role": "assistant", "content": [{"type": "tool_use", "input": {"signature": "abc"}}]}),
             false,

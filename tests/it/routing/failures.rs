@@ -26,6 +26,9 @@ fn faulty(request: &Seen, wire: &mut Wire) {
         "cuts its first event" => _ = wire.events().send("data: {"),
         "opens with an error" => wire.events().send(OVERLOADED).end(),
         "hides an error in a 200" => wire.json(200, "", r#"{"error": {"code": 502}}"#),
+        "sends only padding" => wire.json(200, "", "\n \n"),
+        "ends a reply in the middle" => wire.json(200, "", r#"{"choices": [{"#),
+        "only keeps alive" => wire.events().send(": working\n\n").stall(),
         "cuts a later event" => _ = wire.events().send(first).send(&last[..9]),
         "ends early" => wire.events().send(first).end(),
         "stalls later" => wire.events().send(first).stall(),
@@ -52,8 +55,13 @@ fn any_failure_before_the_first_byte_goes_to_the_fallback_and_counts_once() {
     let broken = ["closes at once", "stalls at once", "stalls after its headers", "cuts a whole reply"];
     let empty =
         ["ends an empty stream", "cuts its first event", "opens with an error", "hides an error in a 200"];
+    let hollow = ["sends only padding", "ends a reply in the middle", "only keeps alive"];
     for path in APIS {
-        for fault in broken.into_iter().chain(empty).chain(["307", "401", "403", "408", "429", "500", "529"])
+        for fault in broken
+            .into_iter()
+            .chain(empty)
+            .chain(hollow)
+            .chain(["307", "401", "403", "408", "429", "500", "529"])
         {
             let reply = server.post(path, &failing("auto", fault));
             assert_eq!(
@@ -208,4 +216,15 @@ fn a_client_that_hangs_up_stops_the_provider_and_is_no_failure() {
     drop(socket);
     wait_for_close.recv_timeout(patience).unwrap();
     assert_eq!((failures(&server, "small"), large.seen().len()), (0, 0));
+}
+
+#[test]
+fn a_turn_that_no_model_served_costs_nothing_in_the_report() {
+    let mock = Mock::new(faulty);
+    let setup = Setup::pair([&mock, &mock], ["", "price = { input = 3, output = 15 }"]);
+    let mut server = setup.serve(&[]);
+    assert_eq!([0; 4].map(|_| server.post(CHAT, &failing("up", "429")).status), [429, 429, 429, 503]);
+    server.wait_for("four decisions and three outcomes", |_| (setup.log().len() == 7).then_some(()));
+    let report = &setup.run(&["route", "--report", "--json"]).json()[0]["up"];
+    assert_eq!(json!([report["decisions"], report["cost"], report["cost_on_default"]]), json!([4, 0.0, 0.0]));
 }

@@ -119,3 +119,16 @@ fn conversations_that_open_with_the_same_words_keep_their_own_models() {
     script[1]["content"][0]["id"] = "c2".into();
     assert_eq!(routed(&say(&server, "stay", &script[..3])), "200 large kept");
 }
+
+#[test]
+fn a_background_call_with_the_opening_words_does_not_take_the_conversation() {
+    let mock = Mock::healthy();
+    let setup = Setup::pair([&mock, &mock], ["", ""]);
+    let (server, script) = (setup.serve(&[]), script("Yes, go on"));
+    let as_agent = |model, messages: &[Value]| {
+        routed(&server.post(MESSAGES, &json!({"model": model, "tools": [{}], "messages": messages})))
+    };
+    assert_eq!(as_agent("up", &script[..1]), "200 large routed");
+    assert_eq!(routed(&say(&server, "small", &script[..1])), "200 small direct");
+    assert_eq!(as_agent("auto", &[0, 3, 4].map(|index| script[index].clone())), "200 large kept");
+}
