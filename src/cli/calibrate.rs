@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{
     common::{DeviceArgs, RepoArgs},
-    labels::LabelArgs,
+    labels::{LabelArgs, left_out},
     show,
 };
 use crate::{
@@ -34,7 +34,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     args.labels.check_output(&args.out)?;
-    let ((all, _), backend) = (args.labels.read()?, args.device.options());
+    let ((all, unlabelled), backend) = (args.labels.read()?, args.device.options());
     let laya =
         Base::of(&args.repo.source()?, args.model.as_deref())?.laya.expect("a source holds checkpoints");
     let seen = Seen::of(&laya.source, [laya.name.as_str()])?;
@@ -57,7 +57,8 @@ pub fn run(args: Args) -> Result<()> {
 
     let [before, after] =
         [calibrated.before, calibrated.after].map(|it| Report::new(&data, &it, args.labels.accuracy));
-    let warnings = [after.warnings.clone(), calibrated.warnings].concat();
+    let mut warnings = [after.warnings.clone(), calibrated.warnings].concat();
+    warnings.extend(left_out(&unlabelled, "they have no part in the fit"));
     let tables = tune::comparison("Each row at temperatures fitted without it", Some(&before), &after);
     let json = json!({"calibration": file, "warnings": warnings, "before": before, "after": after});
     Ok(show::result(args.labels.json, &json, &tables, &warnings)?)

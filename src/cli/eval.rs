@@ -6,14 +6,14 @@ use anyhow::{Context, Result};
 
 use super::{
     common::EngineArgs,
-    labels::LabelArgs,
+    labels::{LabelArgs, left_out},
     remote::{ANY_SERVERS_MODEL, KeyArgs},
     show,
 };
 use crate::{
     engine::Engine,
     net,
-    protocol::Options,
+    protocol::{Options, Overflow},
     tune::{Answers, Dataset, Remote, Report, Seen},
 };
 
@@ -39,11 +39,12 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     args.html.iter().try_for_each(|path| args.labels.check_output(path))?;
-    let (data, _) = args.labels.read()?;
-    let report = match &args.url {
+    let (data, unlabelled) = args.labels.read()?;
+    let mut report = match &args.url {
         Some(url) => of_server(&args, url, &data)?,
         None => of_checkpoint(&args, &data)?,
     };
+    report.warnings.extend(left_out(&unlabelled, "they are not measured"));
     if let Some(path) = &args.html {
         std::fs::write(path, report.to_html()).with_context(|| format!("cannot write {}", path.display()))?;
     }
@@ -62,7 +63,9 @@ fn of_server(args: &Args, url: &reqwest::Url, data: &Dataset) -> Result<Report> 
 fn of_checkpoint(args: &Args, data: &Dataset) -> Result<Report> {
     let source = args.engine.source()?;
     let engine = Engine::new(source.clone(), args.engine.settings())?;
-    let options = Options { model: args.model.clone(), ..Options::default() };
+    // A threshold for a router's rules must come from what the router reads.
+    let overflow = args.engine.overflow.or(args.labels.is_of_toml().then_some(Overflow::BothEnds));
+    let options = Options { model: args.model.clone(), overflow, ..Options::default() };
     let answers = Answers::from_engine(&engine, &options, data, &show::Bar::default())?;
     let mut report = Report::new(data, &answers, args.labels.accuracy);
     let seen = Seen::of(&source, answers.models.iter().map(String::as_str))?;

@@ -46,6 +46,11 @@ fn share(text: &str) -> Result<f64, &'static str> {
     share.ok().filter(|share| *share > 0.0 && *share <= 1.0).ok_or("expected a share such as 0.95 or 95%")
 }
 
+/// A warning about the `unlabelled` questions, if there are any: a column's name may be misspelt.
+pub fn left_out(unlabelled: &[String], effect: &str) -> Option<String> {
+    (!unlabelled.is_empty()).then(|| format!("no row has a label for {}, so {effect}", unlabelled.join(", ")))
+}
+
 impl LabelArgs {
     /// The rows, and the ids of the given questions that no row has a label for.
     pub fn read(&self) -> Result<(Dataset, Vec<String>)> {
@@ -66,8 +71,14 @@ impl LabelArgs {
         Ok((data, unlabelled))
     }
 
+    /// Whether the questions are those of a router in a layad.toml.
+    pub fn is_of_toml(&self) -> bool {
+        let extension = self.questions.as_deref().and_then(Path::extension);
+        extension.is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+    }
+
     fn given(&self, path: &Path) -> Result<Given> {
-        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
+        if self.is_of_toml() {
             return self.of_router(path);
         }
         let mut questions: Map<String, Value> = serde_json::from_str(&input::read(path)?)

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{
     common::{DeviceArgs, RepoArgs},
-    labels::LabelArgs,
+    labels::{LabelArgs, left_out},
     show,
 };
 use crate::{
@@ -69,13 +69,8 @@ pub fn run(args: Args) -> Result<()> {
             "its head is new: it knows only the questions in its questions.json, as they are worded there"
         );
     }
-    if !unlabelled.is_empty() {
-        let effect =
-            if outcome.new_head { "cannot answer them" } else { "may answer them worse than the base" };
-        outcome
-            .warnings
-            .push(format!("no row has a label for {}, so the checkpoint {effect}", unlabelled.join(", ")));
-    }
+    let effect = if outcome.new_head { "cannot answer them" } else { "may answer them worse than the base" };
+    outcome.warnings.extend(left_out(&unlabelled, &format!("the checkpoint {effect}")));
     let title = format!(
         "Trained on {} rows, and measured on {} others",
         outcome.training_rows, outcome.held_out_rows

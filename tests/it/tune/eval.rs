@@ -86,3 +86,21 @@ fn a_sheet_saved_as_utf16_reads_alike_and_faults_name_their_file_and_line() {
     assert!(log.contains("bad.csv: line 5: effort: unknown label \"easy\""), "{log}");
     assert!(desk.refusal("eval --repo tiny --data test.csv --html ./test.csv").contains("is an input"));
 }
+
+#[test]
+fn a_routers_questions_are_asked_as_the_router_asks_them_and_one_with_no_labels_is_named() {
+    let desk = Desk::new();
+    let router = "[models.m]\n[routers.auto]\npreset = 'tiers'\nmodels = { trivial = 'm', standard = 'm', hard = 'm' }\n\
+                  questions.risk = { type = 'noul', instructions = 'Risky?' }";
+    desk.write("layad.toml", router);
+    let row = |middle: &str| format!("{0}{1}{0},hard,yes\n", "fix it ".repeat(600), middle.repeat(9000));
+    desk.write("long.csv", format!("text,effort,rsik\n{}{}", row("typo "), row("deadlock ")));
+    let report = desk.json("eval --repo tiny --data long.csv --questions layad.toml");
+    let answers = &report["questions"][0]["answers"];
+    assert!(
+        answers[0]["probabilities"].is_array() && answers[0]["probabilities"] == answers[1]["probabilities"]
+    );
+    for warning in ["2 states were too long", "no row has a label for risk"] {
+        assert!(report["warnings"].to_string().contains(warning), "{report}");
+    }
+}
