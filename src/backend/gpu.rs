@@ -23,7 +23,7 @@ pub(super) fn open(device: Device) -> Result<Box<dyn Gpu>> {
         Device::Cuda(ordinal) => return Ok(Box::new(super::cuda::Card::open(ordinal)?)),
         #[cfg(not(feature = "cuda"))]
         Device::Cuda(_) => {
-            "this build has no CUDA back end (rebuild with `cargo build --release --features cuda`)"
+            "this build has no CUDA backend (rebuild with `cargo build --release --features cuda`)"
         }
         #[cfg(target_os = "macos")]
         Device::Metal => return Ok(Box::new(super::metal::Metal::open()?)),
