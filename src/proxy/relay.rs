@@ -233,6 +233,11 @@ pub async fn exchange(
         observer.ending = Some(Ending::Failed);
     } else if !status.is_success() {
         observer.ending = Some(Ending::Refused);
+    } else if events.is_none()
+        && head.headers().get(header::CONTENT_ENCODING).is_some_and(|it| it != "identity")
+    {
+        // Compressed though it was asked not to be: the client can read it, and the proxy cannot.
+        observer.ending = Some(Ending::Complete);
     } else if events.is_none() {
         observer.body(&bytes);
         if observer.ending.is_none() {

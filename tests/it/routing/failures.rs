@@ -228,3 +228,11 @@ fn a_turn_that_no_model_served_costs_nothing_in_the_report() {
     let report = &setup.run(&["route", "--report", "--json"]).json()[0]["up"];
     assert_eq!(json!([report["decisions"], report["cost"], report["cost_on_default"]]), json!([4, 0.0, 0.0]));
 }
+
+#[test]
+fn a_reply_that_is_compressed_unasked_is_relayed_unread() {
+    let mock = Mock::new(|_, wire| wire.json(200, "content-encoding: compress\r\n", "packed"));
+    let setup = Setup::pair([&mock, &mock], ["", ""]);
+    let reply = setup.serve(&[]).post(CHAT, &request("auto", false));
+    assert_eq!((&*routed(&reply), &*reply.text), ("200 small routed", "packed"));
+}
