@@ -53,6 +53,25 @@ impl Cache {
         files.iter().find(|file| !self.snapshot(commit).join(file).is_file())
     }
 
+    /// Notes that `file` is about to arrive. It appears in the snapshot before it can be checked, and the
+    /// process may die in between.
+    pub fn doubt(&self, commit: &str, file: &str) -> io::Result<()> {
+        create(&self.doubt_note(commit, file)).map(drop)
+    }
+
+    pub fn is_doubted(&self, commit: &str, file: &str) -> bool {
+        self.doubt_note(commit, file).exists()
+    }
+
+    /// A note that cannot be removed only costs another check.
+    pub fn trust(&self, commit: &str, file: &str) {
+        fs::remove_file(self.doubt_note(commit, file)).ok();
+    }
+
+    fn doubt_note(&self, commit: &str, file: &str) -> PathBuf {
+        self.lock.with_file_name(format!("{commit}--{}.unchecked", file.replace('/', "--")))
+    }
+
     /// Waits until nobody else is downloading from this repo, and holds them off while the result lives.
     pub fn lock(&self) -> io::Result<fs::File> {
         let file = create(&self.lock)?;

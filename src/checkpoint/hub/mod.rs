@@ -19,7 +19,7 @@ use super::{AGENT_CONFIG, Error, File, WEIGHTS, digests::sha256, is_hex, names::
 /// What a checkpoint is wanted for.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Mode {
-    /// To be used now: cached files are trusted, and any snapshot beats none.
+    /// To be used now: cached files are trusted once they have passed a check, and any snapshot beats none.
     Load,
     /// To be kept: cached files are checked, and only the revision that was asked for will do.
     Pull,
@@ -126,16 +126,20 @@ impl Repo {
 
     /// Makes sure that one snapshot has all of `files`, and returns its commit.
     pub fn obtain(&self, files: &[String], mode: Mode) -> Result<String, Error> {
-        let is_complete = |commit: &String| self.cache.missing(commit, files).is_none();
-        let is_sound =
-            |commit: &String| mode == Mode::Load || files.iter().all(|file| self.check(commit, file).is_ok());
-        if let Some(commit) = self.cached_commit().filter(is_complete).filter(is_sound) {
+        let is_sound = |commit: &str, file: &str| {
+            (mode == Mode::Load && !self.cache.is_doubted(commit, file)) || self.check(commit, file).is_ok()
+        };
+        let is_usable = |commit: &String| {
+            self.cache.missing(commit, files).is_none() && files.iter().all(|file| is_sound(commit, file))
+        };
+        if let Some(commit) = self.cached_commit().filter(is_usable) {
             return Ok(commit);
         }
         self.download(files).or_else(|error| {
-            let substitute = self.substitutes().into_iter().find(is_complete);
+            let substitute =
+                self.substitutes().into_iter().find(|commit| mode == Mode::Load && is_usable(commit));
             match (substitute, &error) {
-                (Some(commit), Error::Unavailable { reason, .. }) if mode == Mode::Load => {
+                (Some(commit), Error::Unavailable { reason, .. }) => {
                     let Self { id, revision, .. } = self;
                     tracing::warn!(
                         "using the cached snapshot {commit} of {id} in place of {revision}: {reason}"
@@ -185,6 +189,7 @@ impl Repo {
         }
         // Weights that another snapshot has are worth sharing, and their digest will vouch for them.
         let afresh = is_cached || !file.ends_with(WEIGHTS);
+        self.cache.doubt(commit, file).map_err(|cause| self.unwritable(cause))?;
         let announced =
             client.download(commit, file, afresh).map_err(|reason| self.unavailable(file, reason))?;
         let received = path.metadata().map_err(|cause| Error::unreadable(&path, cause))?.len();
@@ -225,6 +230,7 @@ impl Repo {
             None if file.ends_with(".json") => File::read(&path)?.json().map(|serde::de::IgnoredAny| ()),
             None => Ok(()),
         }
+        .map(|()| self.cache.trust(commit, file))
     }
 
     /// The commit that the revision names now. `file` must be small, and part of it.

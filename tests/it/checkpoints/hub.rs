@@ -128,6 +128,29 @@ fn a_failed_download_says_why_and_leaves_nothing_that_would_be_trusted() {
     }
 }
 
+#[cfg(unix)]
+#[test]
+fn weights_that_arrived_but_were_never_checked_are_not_trusted() {
+    let hub = Hub::start();
+    ask(&mut hub.layad(), REPO, ENGLISH).unwrap();
+    let weights = hub.snapshot(REPO, COMMIT).join("model.safetensors");
+    let blob = weights.canonicalize().unwrap();
+    fs::remove_file(&weights).and_then(|()| fs::remove_file(&blob)).unwrap();
+
+    hub.contents().fault = Some(Fault::Stall);
+    let mut command = hub.layad();
+    command.env("HF_HUB_DOWNLOAD_TIMEOUT", "1");
+    ask(&mut command, REPO, ENGLISH).unwrap_err();
+    // As that download would have left it, had it ended badly and the process died before looking.
+    let mut damaged = tiny("model.safetensors");
+    *damaged.last_mut().unwrap() ^= 1;
+    fs::write(&blob, damaged).and_then(|()| std::os::unix::fs::symlink(&blob, &weights)).unwrap();
+
+    hub.contents().fault = None;
+    ask(&mut hub.layad(), REPO, ENGLISH).unwrap();
+    assert!(fs::read(weights).unwrap() == tiny("model.safetensors"));
+}
+
 #[test]
 fn the_default_repo_is_held_to_its_reviewed_commit_and_digests() {
     let hub = Hub::start();
