@@ -6,7 +6,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::protocol::{Error, ErrorKind, limits};
 
-/// The bytes of all admitted bodies together. Without this bound, 256 bodies at their limit would be 2 GiB.
+/// The bytes of all admitted requests together. Without this bound, 256 bodies at their limit would be 2 GiB.
 const BYTES_IN_FLIGHT: usize = 16 * limits::BODY_BYTES;
 
 /// Large bodies that are parsed, or large replies written, at once. Each can take twenty times its size.
@@ -65,10 +65,10 @@ impl Admission {
 }
 
 impl Ticket<'_> {
-    /// Accounts for `bytes` more of the request's body.
+    /// Accounts for `bytes` more of the request.
     pub fn hold(&mut self, bytes: usize) -> Result<(), Error> {
         let more = u32::try_from(bytes).ok().and_then(|bytes| self.budget.try_acquire_many(bytes).ok());
-        self.bytes.merge(more.ok_or_else(|| busy(format!("{} MiB of bodies", BYTES_IN_FLIGHT >> 20)))?);
+        self.bytes.merge(more.ok_or_else(|| busy(format!("{} MiB of requests", BYTES_IN_FLIGHT >> 20)))?);
         Ok(())
     }
 }

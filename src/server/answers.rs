@@ -15,6 +15,9 @@ use crate::protocol::{BatchReply, BatchRequest, Dialect, Error, Reply, Request, 
 /// A body up to this size is parsed, and its reply written, in well under a millisecond.
 const LIGHT_BYTES: usize = 32 << 10;
 
+/// What an option takes once it is parsed, beside its text. It can be sent in two bytes.
+const OPTION_BYTES: usize = 176;
+
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::default().routes(routes!(system_one)).routes(routes!(decisions)).routes(routes!(batch))
 }
@@ -61,6 +64,7 @@ async fn answer(
     let (_, body) = body::read_counting(request, limits::BODY_BYTES, timeout, hold).await?;
     let size = body.len();
     let request = app.admission.run(size > LIGHT_BYTES, move || parse(&body, shape.dialect)).await??;
+    ticket.hold(request.questions.values().map(|question| question.options.len() * OPTION_BYTES).sum())?;
 
     let start = Instant::now();
     let reply = app.engine.ask_batch(request).await?;

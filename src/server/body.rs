@@ -15,7 +15,7 @@ use http_body_util::BodyExt;
 
 use super::Failure;
 
-/// What is decoded between two turns of other requests: a fraction of a millisecond's work.
+/// What is decoded between two checks of the limit.
 const DECODED_PIECE_BYTES: usize = 64 << 10;
 
 /// zstd over HTTP has a window of 8 MiB at most (RFC 9659). A decoder allocates whatever a frame declares.
@@ -60,7 +60,8 @@ pub(super) async fn read_counting(
     })??;
     let Some(encoding) = encoding else { return Ok((parts, sent.into())) };
     parts.headers.remove(header::CONTENT_LENGTH);
-    Ok((parts, decode(&sent, encoding, &mut keep).await?.into()))
+    // Off the threads that serve other connections: 8 MiB of empty gzip members is half a second in one read.
+    Ok((parts, tokio::task::block_in_place(|| decode(&sent, encoding, &mut keep))?.into()))
 }
 
 /// Takes the compression out of `headers`, and refuses a body that cannot be JSON.
@@ -100,8 +101,8 @@ async fn receive(mut body: Body, keep: &mut Keep<'_>) -> Result<Vec<u8>, Failure
     Ok(bytes)
 }
 
-async fn decode(sent: &[u8], encoding: Encoding, keep: &mut Keep<'_>) -> Result<Vec<u8>, Failure> {
-    let (name, decoder): (_, io::Result<Box<dyn Read + Send>>) = match encoding {
+fn decode(sent: &[u8], encoding: Encoding, keep: &mut Keep<'_>) -> Result<Vec<u8>, Failure> {
+    let (name, decoder): (_, io::Result<Box<dyn Read>>) = match encoding {
         Encoding::Gzip => ("gzip", Ok(Box::new(flate2::bufread::MultiGzDecoder::new(sent)))),
         Encoding::Zstd => (
             "zstd",
@@ -119,9 +120,6 @@ async fn decode(sent: &[u8], encoding: Encoding, keep: &mut Keep<'_>) -> Result<
         match decoder.read(&mut piece).map_err(damaged)? {
             0 => return Ok(bytes),
             length => keep(&mut bytes, &piece[..length])?,
-        }
-        if bytes.len() >= DECODED_PIECE_BYTES {
-            tokio::task::yield_now().await;
         }
     }
 }

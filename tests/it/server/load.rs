@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{ANSWER, Upload};
+use super::{ANSWER, Upload, refused};
 use crate::support::{Server, many, mixed, question, with};
 
 #[test]
@@ -40,6 +40,18 @@ fn a_short_request_passes_a_huge_one_whose_work_stops_when_its_client_leaves() {
     };
     server.wait_for("an empty queue", |server| is_idle(server).then_some(()));
     assert!(rows(&server) < 2048.0);
+}
+
+#[test]
+fn small_bodies_of_very_many_options_cannot_fill_the_memory() {
+    let mut server = Server::start(&[], &[]);
+    let choice = json!({"type": "choice", "criteria": (0..255).map(|i| i.to_string()).collect::<Value>()});
+    let questions: Value = (0..2048).map(|i| (format!("q{i}"), choice.clone())).collect();
+    let largest = json!({"state": "Late.", "questions": questions});
+    let _running = Upload::begin(&server, &largest).finish();
+    server.wait_for("its rows", |server| (server.metric("layad_queued_rows") > 0.0).then_some(()));
+    assert!(refused(&server.post(ANSWER, &largest), 529, "overloaded").contains("128 MiB"));
+    assert_eq!(server.post(ANSWER, &question()).status, 200);
 }
 
 #[test]
