@@ -65,14 +65,17 @@ pub struct DeviceArgs {
     /// CPU threads [default: as many as the CPU quota and affinity allow]
     #[arg(long, env = "LAYA_THREADS", value_name = "N", value_parser = within(1, 1024))]
     pub threads: Option<usize>,
+    /// avx512, avx2, neon or baseline [default: the widest that the CPU has]
+    #[arg(long, env = "LAYAD_CPU_ISA", value_name = "ISA")]
+    pub cpu_isa: Option<backend::cpu::Isa>,
 }
 
 impl DeviceArgs {
     /// The backend's options. Also sizes the pool that the tokenizer and candle share.
     pub fn options(&self) -> backend::Options {
-        let (device, precision, threads) =
-            (self.device, self.precision, self.threads.and_then(NonZeroUsize::new));
-        let options = backend::Options { device, precision, threads, ..backend::Options::default() };
+        let Self { device, precision, cpu_isa: isa, .. } = *self;
+        let threads = self.threads.and_then(NonZeroUsize::new);
+        let options = backend::Options { device, precision, threads, isa, ..backend::Options::default() };
         // It fails only if an earlier call has built the pool already.
         rayon::ThreadPoolBuilder::new().num_threads(options.thread_count()).build_global().ok();
         options

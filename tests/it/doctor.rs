@@ -22,6 +22,14 @@ fn it_shows_what_serve_runs_on() {
 }
 
 #[test]
+fn the_instruction_set_can_be_chosen_among_those_that_the_cpu_has() {
+    let run = |isa| layad().run(&["doctor", "--json", "--repo=tiny", "--device=cpu", "--cpu-isa", isa], "");
+    assert_eq!(run("Baseline").json()[0]["checkpoints"][0]["hardware"], "baseline");
+    let foreign = run(if cfg!(target_arch = "x86_64") { "neon" } else { "avx2" });
+    assert!(foreign.code == Some(1) && foreign.stderr.contains("lacks the instruction set"), "{foreign:#?}");
+}
+
+#[test]
 fn it_still_describes_the_machine_when_no_checkpoint_loads() {
     let output = layad().run(&["doctor", "--repo", "./nowhere"], "");
     assert!(output.code == Some(1) && output.stderr.contains("nowhere"), "{output:#?}");

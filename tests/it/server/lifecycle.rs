@@ -90,6 +90,7 @@ fn a_malformed_variable_stops_startup_with_one_line_that_names_it() {
         ("LAYA_LOG_LEVEL", "loud"),
         ("LAYA_API_KEY", "two\nlines"),
         ("LAYAD_COMPAT", "jev2"),
+        ("LAYAD_CPU_ISA", "mmx"),
         ("LAYAD_OVERFLOW", "drop"),
         ("LAYAD_ALLOWED_HOSTS", "*"),
     ];
