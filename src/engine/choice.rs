@@ -135,13 +135,13 @@ impl Chooser {
 
     fn by_detection(&self, state: &State) -> Routing {
         if self.dialect == Dialect::Laya {
-            let verdict = language::upstream::detect(&state.prose(), &self.default);
+            let verdict = language::upstream::detect(state, &self.default);
             return Routing {
                 detection: verdict.detection,
                 ..self.for_language(verdict.language, verdict.reason)
             };
         }
-        let verdict = language::detect(&state.prose());
+        let verdict = language::detect(state);
         self.for_language(verdict.language, verdict.reason.into())
     }
 

@@ -122,11 +122,17 @@ impl State {
         self.is_array
     }
 
-    /// What tells its language: the string itself, or an array of the strings within the value.
-    pub fn prose(&self) -> Value {
+    /// Whether it is a text, and not some other value.
+    pub fn is_string(&self) -> bool {
+        self.strings.is_none()
+    }
+
+    /// What tells its language: the text itself, or the strings within the value. Keys are left out,
+    /// since they are English in any language.
+    pub fn strings(&self) -> Vec<&str> {
         match &self.strings {
             Some(strings) => strings.iter().map(|string| &**string).collect(),
-            None => self.text.as_str().into(),
+            None => vec![&self.text],
         }
     }
 

@@ -16,3 +16,9 @@ pub enum Class {
     /// A function word of another language: `les`.
     ForeignFunction,
 }
+
+impl Class {
+    /// The lexicon holds each word's place in this list.
+    pub const ALL: [Self; 6] =
+        [Self::English, Self::Shared, Self::Borrowed, Self::Technical, Self::Foreign, Self::ForeignFunction];
+}

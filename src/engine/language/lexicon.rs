@@ -6,23 +6,13 @@ use unicode_script::{Script, UnicodeScript};
 
 use super::class::Class;
 
-/// In the order of their numbers in the lexicon.
-const CLASSES: [Class; 6] = [
-    Class::English,
-    Class::Shared,
-    Class::Borrowed,
-    Class::Technical,
-    Class::Foreign,
-    Class::ForeignFunction,
-];
-
 static LEXICON: LazyLock<fst::Map<&[u8]>> = LazyLock::new(|| {
     fst::Map::new(&include_bytes!(concat!(env!("OUT_DIR"), "/lexicon.fst"))[..])
         .expect("the build wrote a lexicon")
 });
 
 fn class(word: &str) -> Option<Class> {
-    LEXICON.get(word).map(|number| CLASSES[number as usize])
+    LEXICON.get(word).map(|number| Class::ALL[number as usize])
 }
 
 /// The script of a letter, unless it is Latin or common to many.

@@ -60,7 +60,7 @@ pub fn write(folder: &Path) {
         LANGUAGES.iter().flat_map(stop_words::get).chain(hindi).copied().collect();
     let jargon: HashSet<_> = JARGON.split_whitespace().collect();
 
-    let classify = |word: &str| {
+    let classify = |word: &str| -> Option<Class> {
         // Above 1 if the word ranks earlier among many languages. The cut-offs are where English gives way to
         // other languages in program messages and their translations.
         let gain = |rank: &f32| world.ranks.get(word).map_or(0.0, |world_rank| rank / world_rank);
@@ -90,9 +90,10 @@ pub fn write(folder: &Path) {
         .into()
     };
 
+    let number = |class: Class| Class::ALL.iter().position(|it| *it == class);
     let words = [&prose.forms, &code.forms, &world.forms].into_iter().flatten().map(String::as_str);
     let classes: BTreeMap<&str, u64> = (words.chain(foreign_function.union(&jargon).copied()))
-        .filter_map(|word| classify(word).map(|class: Class| (word, class as u64)))
+        .filter_map(|word| Some((word, number(classify(word)?)? as u64)))
         .collect();
     let lexicon = fst::Map::from_iter(classes).expect("the words are sorted");
     std::fs::write(folder.join("lexicon.fst"), lexicon.as_fst().as_bytes()).expect("OUT_DIR can be written");

@@ -10,8 +10,9 @@ mod sample;
 pub mod upstream;
 
 use phrases::{Phrase, Word};
-use serde_json::Value;
 use whichlang::Lang;
+
+use crate::protocol::State;
 
 /// The log odds of another language before any word is read.
 const PRIOR: f32 = -2.1;
@@ -50,7 +51,7 @@ pub fn of_code(code: &str) -> Option<Language> {
 }
 
 /// The language of a state's strings. Only about 2 kB of them are read.
-pub fn detect(state: &Value) -> Verdict {
+pub fn detect(state: &State) -> Verdict {
     let mut phrases = Vec::new();
     let excerpts = sample::excerpts(state);
     for excerpt in &excerpts {

@@ -1,26 +1,11 @@
 //! The part of a state that detection reads, which is bounded however large the state is.
 
-use serde_json::Value;
+use crate::protocol::State;
 
 /// Bytes read in all. A few hundred words settle the language of any text.
 const BUDGET: usize = 2048;
 /// Strings read from a structured state.
 const MOST_STRINGS: usize = 24;
-
-/// The string values of a state, in order. Keys are left out: they are English in any language.
-pub fn strings(state: &Value) -> Vec<&str> {
-    let mut found = Vec::new();
-    let mut pending = vec![state];
-    while let Some(value) = pending.pop() {
-        match value {
-            Value::String(text) => found.push(text.as_str()),
-            Value::Array(items) => pending.extend(items.iter().rev()),
-            Value::Object(fields) => pending.extend(fields.values().rev()),
-            _ => {}
-        }
-    }
-    found
-}
 
 /// A stretch of one string.
 pub struct Excerpt<'a> {
@@ -30,8 +15,8 @@ pub struct Excerpt<'a> {
 }
 
 /// The start and the end of the state, since people write before or after what they paste.
-pub fn excerpts(state: &Value) -> Vec<Excerpt<'_>> {
-    let mut strings = strings(state);
+pub fn excerpts(state: &State) -> Vec<Excerpt<'_>> {
+    let mut strings = state.strings();
     let is_phrase = |text: &&str| text.bytes().take(64).any(|byte| byte == b' ' || !byte.is_ascii());
     if strings.len() > MOST_STRINGS && strings.iter().any(is_phrase) {
         strings.retain(is_phrase);
@@ -39,7 +24,7 @@ pub fn excerpts(state: &Value) -> Vec<Excerpt<'_>> {
     if strings.len() > MOST_STRINGS {
         strings.drain(MOST_STRINGS / 2..strings.len() - MOST_STRINGS / 2);
     }
-    let share = BUDGET / strings.len().max(1);
+    let share = share(strings.iter().map(|text| text.len()).collect());
     let mut excerpts = Vec::new();
     for text in strings {
         if text.len() <= share {
@@ -55,4 +40,18 @@ pub fn excerpts(state: &Value) -> Vec<Excerpt<'_>> {
         excerpts.push(Excerpt { text: tail, fenced: tail.matches("```").count() % 2 == 1 });
     }
     excerpts
+}
+
+/// The most that is read of one string, once the shorter ones have left what they do not need.
+fn share(mut lengths: Vec<usize>) -> usize {
+    lengths.sort_unstable();
+    let mut left = BUDGET;
+    for (done, &length) in lengths.iter().enumerate() {
+        let even = left / (lengths.len() - done);
+        if length > even {
+            return even;
+        }
+        left -= length;
+    }
+    BUDGET
 }

@@ -3,8 +3,12 @@ use serde_json::{Value, json};
 
 use super::{
     Language::{English, Other},
-    detect, of_code, upstream,
+    Verdict, of_code, upstream,
 };
+
+fn detect(state: &Value) -> Verdict {
+    super::detect(&state.into())
+}
 
 fn records(lines: &str) -> Vec<Value> {
     lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
@@ -63,9 +67,13 @@ fn a_message_is_found_among_thousands_of_ids() {
 }
 
 #[test]
-fn a_huge_state_is_read_only_in_part() {
-    for state in [json!("é word ".repeat(1 << 20)), json!(vec!["some words ".repeat(100); 5000])] {
-        let read: usize = super::sample::excerpts(&state).iter().map(|excerpt| excerpt.text.len()).sum();
+fn a_huge_state_is_read_only_in_part_however_many_short_fields_it_has() {
+    let among_ids = [vec!["id-7".into(); 23], vec!["some words ".repeat(1000)]].concat();
+    for state in
+        [json!("é word ".repeat(1 << 20)), json!(vec!["some words ".repeat(100); 5000]), json!(among_ids)]
+    {
+        let read: usize =
+            super::sample::excerpts(&(&state).into()).iter().map(|excerpt| excerpt.text.len()).sum();
         assert!((1000..=2048).contains(&read), "{read} bytes");
     }
 }
@@ -86,7 +94,7 @@ fn language_codes_are_read_in_their_usual_forms() {
 #[test]
 fn compat_detection_equals_upstreams() {
     for record in records(include_str!("upstream/recorded.jsonl")) {
-        let verdict = upstream::detect(&record["state"], "multilingual");
+        let verdict = upstream::detect(&(&record["state"]).into(), "multilingual");
         assert_eq!(verdict.detection, record["detection"], "{}", record["state"]);
         assert_eq!(verdict.language == Some(English), record["model"] == "english", "{}", record["state"]);
     }
@@ -102,7 +110,7 @@ proptest! {
     ) {
         let text = text.repeat(repeats);
         prop_assert_eq!(detect(&json!(text)), detect(&json!({"key": [text]})));
-        let script = |state| upstream::detect(&state, "english").detection["script"].clone();
+        let script = |state: Value| upstream::detect(&(&state).into(), "english").detection["script"].clone();
         prop_assert_eq!(script(json!(text)), script(json!({"key": [text]})));
     }
 }

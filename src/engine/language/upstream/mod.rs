@@ -10,8 +10,8 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Language, sample};
-use crate::protocol::round;
+use super::Language;
+use crate::protocol::{State, round};
 use latin::Latin;
 use scripts::{LATIN, Letters};
 
@@ -44,8 +44,8 @@ struct Detection<'a> {
 }
 
 /// Judges `state` as upstream does. `default` is the name of the default checkpoint, for the reason.
-pub fn detect(state: &Value, default: &str) -> Verdict {
-    let strings = sample::strings(state);
+pub fn detect(state: &State, default: &str) -> Verdict {
+    let strings = state.strings();
     let spaced =
         strings.iter().enumerate().flat_map(|(index, text)| [if index > 0 { " " } else { "" }, text]);
     let mut found = Detection::of(&spaced.flat_map(str::chars).take(WINDOW).collect::<String>());
