@@ -12,8 +12,8 @@ use crate::{
 pub struct Candidate<'a> {
     /// What it would be reported as.
     pub report: Report,
-    /// Where its f32 reference runs; `None` if it is exact and needs no check.
-    pub reference: Option<candle_core::Device>,
+    /// Whether it is f32 on the CPU, which is what the others are checked against.
+    pub is_exact: bool,
     /// Loads it.
     pub load: Box<dyn FnOnce() -> Result<Box<dyn Forward>> + 'a>,
 }
@@ -74,15 +74,12 @@ impl<'a> Judge<'a> {
     /// The first of `candidates` that loads and passes. Each step down is logged with its cause.
     pub fn first_sound<'c>(&self, candidates: impl IntoIterator<Item = Candidate<'c>>) -> Result<Loaded> {
         let mut checks = Vec::new();
-        for Candidate { mut report, reference, load } in candidates {
+        for Candidate { mut report, is_exact, load } in candidates {
             let mut check = Check { path: report.path.clone(), precision: report.precision, gap: Ok(0.0) };
-            let outcome = match &reference {
-                None => load().map(Some),
-                Some(device) => self.judge(&mut check, &report.hardware, device, report.batch_tokens, load),
-            };
+            let outcome = if is_exact { load().map(Some) } else { self.judge(&mut check, &report, load) };
             match outcome {
                 Ok(Some(model)) => {
-                    checks.extend(reference.is_some().then_some(check));
+                    checks.extend((!is_exact).then_some(check));
                     report.checks = checks;
                     return Ok(Loaded { model, report });
                 }
@@ -102,9 +99,7 @@ impl<'a> Judge<'a> {
     fn judge(
         &self,
         check: &mut Check,
-        hardware: &str,
-        reference: &candle_core::Device,
-        batch_tokens: usize,
+        Report { hardware, batch_tokens, .. }: &Report,
         load: impl FnOnce() -> Result<Box<dyn Forward>>,
     ) -> Result<Option<Box<dyn Forward>>> {
         let file =
@@ -117,21 +112,21 @@ impl<'a> Judge<'a> {
 
         tracing::info!("preparing {} for this checkpoint and checking it against f32, once", check.path);
         // First, so that the reference's memory is free again before the candidate takes its own.
-        let expected = self.expected(reference)?;
+        let expected = self.expected()?;
         let mut model = load()?;
-        let found = self.probes.probabilities(&mut *model, batch_tokens)?;
+        let found = self.probes.probabilities(&mut *model, *batch_tokens)?;
         let gap = mean_gap(&found, expected);
         self.cache.write(&file, |file| write!(file, "{gap}"));
         check.gap = Ok(gap);
         Ok(check.passed().then_some(model))
     }
 
-    fn expected(&self, device: &candle_core::Device) -> Result<&[f32]> {
+    fn expected(&self) -> Result<&[f32]> {
         if let Some(expected) = self.expected.get() {
             return Ok(expected);
         }
         let Checkpoint { config, weights, .. } = self.checkpoint;
-        let mut model = Model::load(config, weights, Plain::reference(device.clone()))?;
+        let mut model = Model::load(config, weights, Plain::reference())?;
         let expected = self.probes.probabilities(&mut model, usize::MAX)?;
         Ok(self.expected.get_or_init(|| expected))
     }
@@ -174,12 +169,12 @@ mod tests {
     ) -> Candidate<'a> {
         let load = move || {
             loads.set(loads.get() + 1);
-            let model = Model::load(&tiny.config, &tiny.weights, Plain::reference(candle_core::Device::Cpu))?;
+            let model = Model::load(&tiny.config, &tiny.weights, Plain::reference())?;
             Ok(Box::new(Wrong(model, spoil)) as Box<dyn Forward>)
         };
         Candidate {
             report: Report::new(Device::Cpu, Precision::F16, path, 512),
-            reference: Some(candle_core::Device::Cpu),
+            is_exact: false,
             load: Box::new(load),
         }
     }

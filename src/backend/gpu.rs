@@ -68,8 +68,8 @@ pub(super) fn candidate<'a, B: Backend + 'static>(
     let load = move || {
         let mut model = Model::load(&checkpoint.config, &checkpoint.weights, backend()?)?;
         // A verdict may be cached, so this is what shows that the GPU still has room and works.
-        model.forward(&[Row { ids: vec![0; 2], markers: vec![1], kind: 0, spans_end: None }])?;
+        model.forward(&[Row::least()])?;
         Ok(Box::new(Splitting { model: Box::new(model), batch_tokens }) as Box<dyn Forward>)
     };
-    Candidate { report, reference: Some(candle_core::Device::Cpu), load: Box::new(load) }
+    Candidate { report, is_exact: false, load: Box::new(load) }
 }

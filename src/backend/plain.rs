@@ -36,9 +36,9 @@ impl Plain {
         Self { device, dtype, resident: true, mix, variables: None }
     }
 
-    /// Computes in f32 and widens one layer at a time, so that it takes little memory.
-    pub fn reference(device: Device) -> Self {
-        Self { resident: false, ..Self::new(device, DType::F32) }
+    /// Computes in f32 on the CPU, and widens one layer at a time, so that it takes little memory.
+    pub fn reference() -> Self {
+        Self { resident: false, ..Self::new(Device::Cpu, DType::F32) }
     }
 
     /// Computes in f32 and holds norms and linear layers as variables, which gradients reach.

@@ -121,7 +121,7 @@ fn cpu_candidates<'a>(
             hardware: isa.to_string(),
             ..Report::new(Device::Cpu, precision, path, CPU_BATCH_TOKENS)
         },
-        reference: (precision != Precision::F32).then_some(candle_core::Device::Cpu),
+        is_exact: precision == Precision::F32,
         load,
     };
 
@@ -164,7 +164,7 @@ mod tests {
             if !working.contains(&device) {
                 return Err(Error::OutOfMemory("it is full".into()));
             }
-            let model = Model::load(&tiny.config, &tiny.weights, Plain::reference(candle_core::Device::Cpu))?;
+            let model = Model::load(&tiny.config, &tiny.weights, Plain::reference())?;
             Ok(Loaded { model: boxed(model), report: Report::new(device, Precision::F32, "plain", 1) })
         });
         outcome.map_or_else(

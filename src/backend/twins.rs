@@ -70,7 +70,7 @@ pub(super) fn compare<B: Backend>(backend: impl Fn(usize, usize) -> Result<B>) -
         let mut error = 0.0;
         for size @ (width, mlp_width, _) in SIZES {
             let trial = Trial::new(operation, size);
-            let expected = trial.run(&Plain::reference(candle_core::Device::Cpu))?;
+            let expected = trial.run(&Plain::reference())?;
             error = distance(&trial.run(&backend(width, mlp_width)?)?, &expected).max(error);
         }
         Ok(Twin { operation: name, error })

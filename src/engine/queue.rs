@@ -46,6 +46,8 @@ pub struct Stats {
     pub forward_time: Duration,
     /// Rows that were not run, because an identical one had been.
     pub cache_hits: u64,
+    /// Whether the last pass failed, and the smallest row after it too. A lost GPU needs a new process.
+    pub is_device_lost: bool,
 }
 
 /// A row that waits for its logits.

@@ -18,8 +18,9 @@ use super::{
     resident::Resident,
 };
 use crate::{
+    backend,
     model::{Logits, Row},
-    protocol::Error,
+    protocol::{Error, ErrorKind},
 };
 
 pub fn spawn(
@@ -77,8 +78,12 @@ fn attempt(queue: &Queue, resident: &Resident, pass: &[Waiting]) -> Result<(), E
         return Ok(());
     }
     let start = Instant::now();
-    let logits = forward(resident, &rows)?;
+    let logits = forward(resident, &rows).inspect_err(|_| {
+        let is_lost = matches!(run_model(resident, &[Row::least()]), Ok(Err(backend::Error::Device(_))));
+        queue.record(|stats| stats.is_device_lost = is_lost);
+    })?;
     queue.record(|stats| {
+        stats.is_device_lost = false;
         stats.passes += 1;
         stats.forward_time += start.elapsed();
         stats.rows += rows.len() as u64;
@@ -92,15 +97,19 @@ fn attempt(queue: &Queue, resident: &Resident, pass: &[Waiting]) -> Result<(), E
     Ok(())
 }
 
+fn run_model(resident: &Resident, rows: &[Row]) -> std::thread::Result<backend::Result<Vec<Logits>>> {
+    catch_unwind(AssertUnwindSafe(|| lock(&resident.model).forward(rows)))
+}
+
 fn forward(resident: &Resident, rows: &[Row]) -> Result<Vec<Arc<Logits>>, Error> {
     let failed =
         |cause: &str| Error::internal(format!("inference failed on {}: {cause}", resident.about.name));
-    let outcome = catch_unwind(AssertUnwindSafe(|| lock(&resident.model).forward(rows)));
-    let logits = outcome.map_err(|_| failed("it panicked"))?.map_err(|error| match error {
-        // Clients then send less, where they would retry a 5xx in vain.
-        crate::backend::Error::OutOfMemory(text) => Error::new(crate::protocol::ErrorKind::RowTooLong, text),
-        error => failed(&error.to_string()),
-    })?;
+    let logits =
+        run_model(resident, rows).map_err(|_| failed("it panicked"))?.map_err(|error| match error {
+            // Clients then send less, where they would retry a 5xx in vain.
+            backend::Error::OutOfMemory(text) => Error::new(ErrorKind::RowTooLong, text),
+            error => failed(&error.to_string()),
+        })?;
     let fits =
         |(logits, row): (&Logits, &Row)| logits.options.len() == row.markers.len() && !logits.act.is_empty();
     if logits.len() != rows.len() || !logits.iter().zip(rows).all(fits) {

@@ -16,6 +16,13 @@ pub struct Row {
     pub spans_end: Option<u32>,
 }
 
+impl Row {
+    /// The smallest row that any model can read, for seeing whether a device works.
+    pub fn least() -> Self {
+        Self { ids: vec![0; 2], markers: vec![1], kind: 0, spans_end: None }
+    }
+}
+
 /// Rows packed for one forward pass. The first four vectors have an entry for each token.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {

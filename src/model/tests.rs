@@ -34,7 +34,7 @@ fn the_encoder_agrees_with_candle_transformers() {
     let kind = tensors.get((KINDS, shape.width), "type_emb.weight").unwrap().get(1).unwrap();
     let tensors = tensors.rename_f(|name| name.replacen("model.", "encoder.", 1));
     let theirs = modernbert::ModernBert::load(tensors, &theirs.unwrap()).unwrap();
-    let mut ours = Model::load(&config, &weights, Plain::reference(Device::Cpu)).unwrap();
+    let mut ours = Model::load(&config, &weights, Plain::reference()).unwrap();
 
     // Either side of the window's reach, and well past it.
     let row = |len: u32| Row {
@@ -105,7 +105,7 @@ fn the_plain_and_the_tuned_f32_give_upstreams_logits() {
 #[test]
 fn a_row_that_would_index_past_a_table_is_refused() {
     let Checkpoint { config, weights, .. } = Checkpoint::tiny();
-    let mut model = Model::load(&config, &weights, Plain::reference(Device::Cpu)).unwrap();
+    let mut model = Model::load(&config, &weights, Plain::reference()).unwrap();
     let sound = Row { ids: vec![7; 4], markers: vec![1, 2], kind: 0, spans_end: None };
     for (row, cause) in [
         (Row { ids: vec![7; 8193], ..sound.clone() }, "more than 8192 tokens"),

@@ -81,7 +81,7 @@ mod tests {
             spans_end: None,
         };
         let rows = [row(0, 9), row(1, 140), row(2, 20)];
-        let mut model = Model::load(&tiny.config, &tiny.weights, Plain::reference(Device::Cpu)).unwrap();
+        let mut model = Model::load(&tiny.config, &tiny.weights, Plain::reference()).unwrap();
         let shape = ((), tiny.config.encoder.width);
         let encoded = Tensor::from_vec(model.encode(&rows).unwrap(), shape, &Device::Cpu).unwrap();
         let head = TrainableHead::load(&tiny.config, &tiny.weights).unwrap();

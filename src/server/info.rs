@@ -108,7 +108,7 @@ async fn models(State(app): State<App>) -> Json<Models> {
 /// Whether a request would be served. A caller without the key is told only `status`.
 #[derive(Default, Serialize, ToSchema)]
 struct Health {
-    /// `ok` or `loading`.
+    /// `ok`, `loading`, or `failed` once the device runs nothing at all.
     status: &'static str,
     /// The checkpoints in memory.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -129,12 +129,17 @@ struct Health {
     get, path = "/health", tag = "server", security(()),
     responses(
         (status = 200, description = "Ready", body = Health),
-        (status = 503, description = "Still loading", body = Health),
+        (status = 503, description = "Still loading, or the device is lost", body = Health),
     ),
 )]
 async fn health(State(app): State<App>, headers: HeaderMap) -> (StatusCode, Json<Health>) {
+    let unavailable =
+        |status| (StatusCode::SERVICE_UNAVAILABLE, Json(Health { status, ..Health::default() }));
     if app.check_ready().is_err() {
-        return (StatusCode::SERVICE_UNAVAILABLE, Json(Health { status: "loading", ..Health::default() }));
+        return unavailable("loading");
+    }
+    if app.engine.stats().is_device_lost {
+        return unavailable("failed");
     }
     let mut health = Health { status: "ok", ..Health::default() };
     if guard::has_key(&app.settings, &headers) {

@@ -44,7 +44,7 @@ fn every_operation_matches_its_plain_twin() {
         [(64, 128, 12), (192, 320, 3)].into_iter().flat_map(|size| OPERATIONS.map(|it| (size, it)))
     {
         let trial = Trial::new(operation, size);
-        let expected = trial.run(&Plain::reference(candle_core::Device::Cpu)).unwrap();
+        let expected = trial.run(&Plain::reference()).unwrap();
         let scale = (expected.iter().map(|x| x * x).sum::<f32>() / expected.len() as f32).sqrt();
         for (kernels, limit) in &kernels {
             let found = trial.run(&kernels.backend(2).unwrap()).unwrap();
@@ -63,10 +63,7 @@ fn refined_tokens_have_under_half_the_error_of_the_others() {
     // One layer in which each token sees only itself, so that no error passes between tokens.
     (config.encoder.sliding, config.encoder.window) = (vec![true], 0);
     let rows = [Row { ids: (10..70).collect(), markers: vec![5, 20, 40], kind: 0, spans_end: None }];
-    let expected = Model::load(&config, &weights, Plain::reference(candle_core::Device::Cpu))
-        .unwrap()
-        .encode(&rows)
-        .unwrap();
+    let expected = Model::load(&config, &weights, Plain::reference()).unwrap().encode(&rows).unwrap();
     for kernels in Isa::available().filter_map(|isa| Kernels::new(isa, Precision::Int8)) {
         let found =
             kernels.load(&config, &weights, 2, &rows, &Cache::default()).unwrap().encode(&rows).unwrap();

@@ -20,17 +20,24 @@ use crate::{
 };
 
 /// The tiny model, which says when a pass begins, waits while the gate is locked, and fails on a
-/// row with 7, 8 or 9 options.
+/// row with 7, 8 or 9 options. One with 10 fails that pass and the next.
 struct Gated {
     model: Box<dyn Forward>,
     began: mpsc::Sender<usize>,
     gate: Arc<Mutex<()>>,
+    is_lost: bool,
 }
 
 impl Forward for Gated {
     fn forward(&mut self, rows: &[Row]) -> backend::Result<Vec<Logits>> {
-        self.began.send(rows.len()).ok();
+        if rows != [Row::least()] {
+            self.began.send(rows.len()).ok();
+        }
         drop(self.gate.lock());
+        let was_lost = std::mem::replace(&mut self.is_lost, rows.iter().any(|row| row.markers.len() == 10));
+        if was_lost || self.is_lost {
+            return Err(candle_core::Error::Msg("lost".into()).into());
+        }
         let mut logits = self.model.forward(rows)?;
         for logits in &mut logits {
             match logits.options.len() {
@@ -61,7 +68,12 @@ impl Rig {
             let Loaded { model, mut report } = backend::load(checkpoint, options)?;
             report.batch_tokens = 512;
             Ok(Loaded {
-                model: Box::new(Gated { model, began: sender.clone(), gate: own_gate.clone() }),
+                model: Box::new(Gated {
+                    model,
+                    began: sender.clone(),
+                    gate: own_gate.clone(),
+                    is_lost: false,
+                }),
                 report,
             })
         };
@@ -171,6 +183,16 @@ fn an_error_a_panic_or_a_nan_fails_only_its_own_request_and_is_not_cached() {
             assert!(error.kind == ErrorKind::Internal && error.message.contains(cause), "{error}");
         }
         assert_eq!(rig.passes(), [3, 1, 1, 1, 1]);
+        assert!(!rig.engine.stats().is_device_lost);
+    }
+}
+
+#[test]
+fn a_device_that_runs_nothing_counts_as_lost_until_it_runs_again() {
+    let rig = Rig::new(uncached());
+    for (options, is_lost) in [(10, true), (2, false)] {
+        assert_eq!(rig.engine.ask_blocking(choice("text", options)).is_err(), is_lost);
+        assert_eq!(rig.engine.stats().is_device_lost, is_lost);
     }
 }
 

@@ -21,17 +21,17 @@ function showHealth(state, text) {
 
 async function refreshHealth() {
   try {
-    const { device } = (await call("health")).json;
+    const { device, loaded } = (await call("health")).json;
     // Only the holder of the key is told the device.
     byId("unlock").hidden = Boolean(device);
     if (device) {
       if (byId("health").className !== "good") showCheckpoints((await call("v1/models")).json.models);
-      return showHealth("good", `Ready on ${device}`);
+      return showHealth("good", loaded.length ? `Ready on ${device}` : "Ready");
     }
     showHealth("waiting", "Needs a key");
     say("key-note", hasKey() ? "That key is wrong." : "This server has a LAYA_API_KEY. The page does not store it.");
   } catch ({ status }) {
-    if (status === 503) showHealth("waiting", "Loading");
+    if (status === 503) showHealth("waiting", "Not ready");
     else showHealth("bad", "Not reachable");
   }
 }

@@ -117,3 +117,19 @@ fn openapi_advertises_the_proxy_prefix() {
         assert!(document["paths"][path].is_object(), "{path}");
     }
 }
+
+#[test]
+fn openapi_states_the_limits_that_are_enforced() {
+    use layad::protocol::limits::{LEVELS, OPTIONS, QUESTIONS, ROW_TOKENS, STATES};
+
+    let schemas = Server::start(&[], &[]).get("/openapi.json").json()["components"].to_string();
+    for phrase in [
+        format!(r#""maxItems":{STATES}"#),
+        format!(r#""maxItems":{LEVELS}"#),
+        format!(r#""maximum":{ROW_TOKENS}"#),
+        format!("1 to {QUESTIONS} questions"),
+        format!("1 to {OPTIONS} options"),
+    ] {
+        assert!(schemas.replace(',', "").contains(&phrase), "{phrase}");
+    }
+}
