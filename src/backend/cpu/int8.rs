@@ -7,7 +7,8 @@
 //!
 //! Most of the error that remains comes through a few tokens of each row: the markers, which the
 //! logits are read from, and the separators, which draw much of the attention. These are refined:
-//! multiplied also by the residues that rounding left of their inputs and of the weights.
+//! multiplied also by the residues that rounding left of their inputs and, in our own kernel, of the
+//! weights. The library would hold those at a byte each, which doubles a model's memory.
 
 use rayon::prelude::*;
 use rten_simd::Isa;
@@ -21,24 +22,25 @@ use super::{
 use crate::{checkpoint::Weight, model::Batch};
 
 /// How much of eight bits a kernel can use.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Levels {
     /// The largest rounded input, and the offset that makes inputs unsigned.
     pub input: u8,
-    /// The largest rounded weight.
-    pub weight: u8,
+    /// The largest sum of two rounded weights that the kernel takes together.
+    pub weight_pair: u8,
 }
 
 impl Levels {
-    pub const FULL: Self = Self { input: 127, weight: 127 };
-    /// For kernels that add two products in 16 bits: 2 · (2 · 85) · 96 is just under 2^15.
-    pub const NARROW: Self = Self { input: 85, weight: 96 };
+    pub const FULL: Self = Self { input: 127, weight_pair: u8::MAX };
+    /// For kernels that add two products in 16 bits: (2 · 110) · 148 is just under 2^15. Two large
+    /// weights are seldom neighbours, so this leaves weights about as many levels as inputs.
+    pub const NARROW: Self = Self { input: 110, weight_pair: 148 };
 }
 
 /// The unit of a weight's residue, in steps of the weight.
 pub(super) const WEIGHT_RESIDUE: f32 = 1.0 / 256.0;
 /// With more options than this, each probability is small, and refining the markers is not worth
-/// what it costs: a refined token takes three times as long.
+/// what it costs: a refined token takes two or three times as long.
 const MOST_REFINED_MARKERS: usize = 8;
 
 /// The tokens of `batch` that are refined, ascending.
@@ -130,16 +132,48 @@ fn column_sums(
     sums
 }
 
-/// Rotates `line`, rounds it to `-limit..=limit` and adds `offset`, wrapping. Returns the size of a
-/// step: the products of two lines' integers and steps sum to the product of the lines. What
-/// rounding left, within half a step of zero, stays in `line`.
+/// Rotates and rounds a line of input, to unsigned bytes. Returns the size of a step: the products
+/// of two lines' integers and steps sum to the product of the lines.
 #[inline(always)]
-pub(super) fn quantise<I: Isa>(isa: I, line: &mut [Block], limit: u8, offset: u8, out: &mut [u8]) -> f32 {
+pub(super) fn quantise_input<I: Isa>(isa: I, line: &mut [Block], levels: Levels, out: &mut [u8]) -> f32 {
     let gain = rotate(isa, line);
-    let peak = block::reduce(line, f32::abs, |a, b| if a > b { a } else { b });
+    quantise(line, peak(line), levels.input, levels.input, out) / gain
+}
+
+/// The same for a line of weights, to signed bytes.
+#[inline(always)]
+pub(super) fn quantise_weights<I: Isa>(isa: I, line: &mut [Block], levels: Levels, out: &mut [u8]) -> f32 {
+    const LIMIT: u8 = i8::MAX as u8;
+    let gain = rotate(isa, line);
+    let mut pairs = Block::ZERO;
+    for block in line.iter() {
+        for (most, [a, b]) in pairs.0.iter_mut().zip(block.0.as_chunks().0) {
+            *most = larger(*most, (a + b).abs());
+        }
+    }
+    // Rounding can add one to a pair.
+    let for_pairs = peak(&[pairs]) * (f32::from(LIMIT) / f32::from(levels.weight_pair - 1));
+    quantise(line, larger(peak(line), for_pairs), LIMIT, 0, out) / gain
+}
+
+/// Rounds `line` so that `peak` becomes `limit`, and adds `offset`, wrapping. Returns the size of a
+/// step. What rounding left, within half a step of zero, stays in `line`.
+#[inline(always)]
+fn quantise(line: &mut [Block], peak: f32, limit: u8, offset: u8, out: &mut [u8]) -> f32 {
     round(line, f32::from(limit) / peak.max(1e-30), offset, out);
     // The rotation carries a NaN to every channel, and from here it reaches the logits.
-    (peak + 0.0 * line[0].0[0]) / f32::from(limit) / gain
+    (peak + 0.0 * line[0].0[0]) / f32::from(limit)
+}
+
+#[inline(always)]
+fn peak(line: &[Block]) -> f32 {
+    block::reduce(line, f32::abs, larger)
+}
+
+/// One instruction, unlike `f32::max`.
+#[inline(always)]
+fn larger(a: f32, b: f32) -> f32 {
+    if a > b { a } else { b }
 }
 
 /// Rounds what [`quantise`] left of an input. Returns the size of a step, in steps of the input.

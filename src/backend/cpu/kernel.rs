@@ -43,7 +43,7 @@ impl Kernel {
     pub fn name(self) -> &'static str {
         match self {
             Self::F32 => "rten-f32",
-            Self::Int8(levels) if levels.weight < Levels::FULL.weight => "rten-int8-narrow",
+            Self::Int8(Levels::NARROW) => "rten-int8-narrow",
             Self::Int8(_) => "rten-int8",
             #[cfg(target_arch = "x86_64")]
             Self::Vnni(_) => "vnni",
@@ -63,11 +63,10 @@ impl Kernel {
         }
     }
 
-    /// The words that a prepared layer takes for each output: its weights, and int8's residues.
+    /// The words that a prepared layer takes for each output: its weights, and any residues.
     pub fn words_an_output(self, inputs: usize) -> usize {
         let words = self.format().words(inputs);
         match self {
-            Self::Int8(_) => 2 * words,
             #[cfg(target_arch = "x86_64")]
             Self::Vnni(_) => words + words / avx512::RESIDUES_IN_A_BYTE,
             _ => words,

@@ -43,7 +43,8 @@ pub(super) struct Packed {
 struct Wave<'a> {
     tokens: Range<usize>,
     chunks: Vec<Chunk<'a>>,
-    /// Those of `tokens` that get more than eight bits, their lines again, and those lines' residues.
+    /// Those of `tokens` that get more than eight bits, their lines again for the weights' residues,
+    /// and those lines' own residues.
     refined: &'a [usize],
     refined_chunks: Vec<Chunk<'a>>,
     residue_chunks: Vec<Chunk<'a>>,
@@ -57,7 +58,7 @@ impl Packed {
     }
 
     /// Hands `input` times the layer to `epilogue`, which writes `out`. Under int8, the ascending
-    /// tokens `refined` are also multiplied by what rounding left of both operands.
+    /// tokens `refined` are also multiplied by what rounding left of the operands.
     pub fn apply(&self, input: Input, refined: &[usize], epilogue: Epilogue, out: &mut Panels) -> Result<()> {
         let tokens = out.tokens;
         let mut rest: Vec<&mut [Block]> = out.blocks_mut().chunks_mut(tokens).collect();
@@ -132,8 +133,8 @@ impl Packed {
         let chunks = |lines: &'a [u32]| {
             lines.par_chunks(CHUNK * stride).map(|lines| self.matrix.chunk(lines, stride)).collect()
         };
-        let (refined_chunks, residue_chunks) = (chunks(refined_lines), chunks(residues));
-        Wave { tokens, chunks: chunks(lines), refined, refined_chunks, residue_chunks }
+        let refined_chunks = if self.matrix.has_residues() { chunks(refined_lines) } else { Vec::new() };
+        Wave { tokens, chunks: chunks(lines), refined, refined_chunks, residue_chunks: chunks(residues) }
     }
 
     /// What to add to one panel's outputs, for each refined token.

@@ -12,7 +12,6 @@ pub(super) const TRAILER: usize = 16;
 
 pub(super) enum Matrix {
     F32(library::Matrix<f32, f32, f32>),
-    /// Each panel of weights is followed by one of their residues.
     Int8(library::Matrix<u8, i8, i32>),
     /// The panels start at byte `start` of the blob, and take `pitch` blocks with their residues.
     #[cfg(target_arch = "x86_64")]
@@ -33,7 +32,7 @@ pub(super) enum Part {
         #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
         progress: [usize; 3],
     },
-    /// What int8's rounding left of them.
+    /// What int8's rounding left of them, if the matrix [keeps that](Matrix::has_residues).
     Residues,
 }
 
@@ -76,6 +75,11 @@ impl Matrix {
         matrix
     }
 
+    /// Whether, being int8, it keeps its weights' residues.
+    pub fn has_residues(&self) -> bool {
+        !matches!(self, Self::F32(_) | Self::Int8(_))
+    }
+
     /// `lines` start every `stride` words.
     pub fn chunk<'a>(&self, lines: &'a [u32], stride: usize) -> Chunk<'a> {
         let packed = match self {
@@ -88,12 +92,11 @@ impl Matrix {
     }
 
     /// Sets `sums` to the raw products, f32 or i32, of `chunk` and a part of one panel.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
     pub fn multiply(&self, chunk: &Chunk, panel: usize, part: Part, sums: &mut [Block]) {
         match (self, &chunk.packed) {
             (Self::F32(matrix), Packed::F32(lines)) => matrix.multiply(lines, panel, sums),
-            (Self::Int8(matrix), Packed::Int8(lines)) => {
-                matrix.multiply(lines, 2 * panel + usize::from(matches!(part, Part::Residues)), sums);
-            }
+            (Self::Int8(matrix), Packed::Int8(lines)) => matrix.multiply(lines, panel, sums),
             #[cfg(target_arch = "x86_64")]
             (&Self::Avx512 { kernel, ref blob, start, pitch }, _) => {
                 let (this, later) = bytemuck::cast_slice(&blob[start..])[panel * pitch..].split_at(pitch);

@@ -63,7 +63,7 @@ impl Terms {
             block.merge(center, |x, center| x - center);
             block.merge(balance, |x, balance| x * balance);
         }
-        int8::quantise(isa, line, levels.input, levels.input, bytemuck::cast_slice_mut(out))
+        int8::quantise_input(isa, line, levels, bytemuck::cast_slice_mut(out))
     }
 }
 
@@ -104,9 +104,8 @@ pub(super) fn prepare(
             block::read(bias, index, std::slice::from_mut(&mut scaling.bias));
         }
         let (mut line, mut centred) = (block::zeros(inputs), block::zeros(inputs));
-        // `[weights or residues, 64, words]`, as the library takes them.
-        let mut lines = vec![0; 2 * BLOCK * words];
-        let (rounded, residues) = lines.split_at_mut(BLOCK * words);
+        // Each `[64, words]`, as the library takes its weights.
+        let (mut rounded, mut residues) = (vec![0; BLOCK * words], vec![0; BLOCK * words]);
         let outputs = rounded.chunks_exact_mut(words).zip(residues.chunks_exact_mut(words));
         for (output, (out, residue)) in outputs.enumerate() {
             block::read(&weights.weight, index * BLOCK + output, &mut line);
@@ -117,7 +116,7 @@ pub(super) fn prepare(
                     scaling.bias.0[output] += block::sum(&centred, |x| x);
                     block::merge(&mut line, balance, |weight, balance| weight / balance);
                     let [out, residue] = [out, residue].map(bytemuck::cast_slice_mut);
-                    scaling.step.0[output] = int8::quantise(isa, &mut line, levels.weight, 0, out);
+                    scaling.step.0[output] = int8::quantise_weights(isa, &mut line, levels, out);
                     int8::weight_residue(&mut line, residue);
                     for (offsets, bytes) in scaling.offsets.iter_mut().zip([out, residue]) {
                         let total: i32 = bytes.iter().map(|&byte| i32::from(byte as i8)).sum();
@@ -131,10 +130,10 @@ pub(super) fn prepare(
         #[cfg(target_arch = "x86_64")]
         if !kernel.is_library() {
             let (front, back) = panel.split_at_mut(rounded.len());
-            super::avx512::interleave(rounded, front);
-            return super::avx512::interleave(&super::avx512::squeeze(residues), back);
+            super::avx512::interleave(&rounded, front);
+            return super::avx512::interleave(&super::avx512::squeeze(&residues), back);
         }
-        panel.copy_from_slice(&lines[..panel.len()]);
+        panel.copy_from_slice(&rounded);
     });
     weights.weight.release();
     Ok(Blob::new(blob.make_read_only().map_err(candle_core::Error::from)?))

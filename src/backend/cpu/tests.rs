@@ -2,7 +2,10 @@
 
 use std::{fs, path::Path};
 
-use super::*;
+use super::{
+    block::{BLOCK, Block},
+    *,
+};
 use crate::{
     backend::{
         Probes,
@@ -58,7 +61,7 @@ fn every_operation_matches_its_plain_twin() {
 }
 
 #[test]
-fn refined_tokens_have_under_half_the_error_of_the_others() {
+fn refined_tokens_have_less_error_than_the_others() {
     let Checkpoint { mut config, weights, .. } = Checkpoint::tiny();
     // One layer in which each token sees only itself, so that no error passes between tokens.
     (config.encoder.sliding, config.encoder.window) = (vec![true], 0);
@@ -75,7 +78,31 @@ fn refined_tokens_have_under_half_the_error_of_the_others() {
                 .sum::<f32>()
         };
         let (refined, others) = (error([4, 5, 20, 40]), error([3, 6, 21, 41]));
-        assert!(refined <= 0.5 * others, "{}: {refined} against {others}", kernels.name());
+        // Where only inputs have residues, one of two like errors remains: 1/√2 of both.
+        let share = if kernels.kernel.is_library() { 0.8 } else { 0.5 };
+        assert!(refined <= share * others, "{}: {refined} against {others}", kernels.name());
+    }
+}
+
+#[test]
+fn the_largest_inputs_do_not_overflow_narrow_weights() {
+    const INPUTS: usize = 4 * BLOCK;
+    let (levels, mut random) = (int8::Levels::NARROW, fastrand::Rng::with_seed(1));
+    let mut weights = [[0; INPUTS]; BLOCK];
+    for (index, out) in weights.iter_mut().enumerate() {
+        // The rotation turns a lone weight into equal ones, which make the largest pairs.
+        let mut line = block::zeros(INPUTS);
+        (0..=index).for_each(|at| line[at % 4].0[at] = random.f32() - 0.5);
+        int8::quantise_weights(rten_simd::isa::GenericIsa::new(), &mut line, levels, out);
+    }
+    let matrix = library::Matrix::pack(&library::INT8, weights.as_flattened(), INPUTS);
+    let (largest, mut sums) = (2 * levels.input, [Block::ZERO]);
+    let line = [u32::from_ne_bytes([largest; 4]); INPUTS / 4];
+    matrix.multiply(&matrix.pack_lines(&line, line.len()), 0, &mut sums);
+    for (line, sum) in weights.iter().zip(sums[0].0) {
+        let products = line.map(|weight| i32::from(weight as i8) * i32::from(largest));
+        assert!(products.chunks(2).all(|pair| i16::try_from(pair[0] + pair[1]).is_ok()));
+        assert_eq!(sum.to_bits() as i32, products.iter().sum::<i32>());
     }
 }
 
