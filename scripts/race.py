@@ -44,7 +44,8 @@ CASES = {
     "16 tokens": Case(words=2, runs=15, options=2, terse=True),
     "512 tokens": Case(words=470, runs=5),
     "2,048 tokens": Case(words=2006, runs=2, fields=WHOLE),
-    "8,192 tokens": Case(words=8140, runs=1, fields=WHOLE),
+    # OpenVINO takes over 23 GB for this.
+    "8,192 tokens": Case(words=8140, runs=1, fields=WHOLE, layad_only=True),
     "1 question": Case(words=60, runs=9),
     "5 questions": Case(words=110, runs=5, questions=5),
     "64 questions": Case(words=60, runs=1, questions=64),

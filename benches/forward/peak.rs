@@ -48,6 +48,11 @@ pub fn operations(threads: usize, precision: Precision) -> Option<f64> {
         }
         #[cfg(target_arch = "x86_64")]
         // SAFETY: as above.
+        Precision::Int8 if is_x86_feature_detected!("avx2") && !is_x86_feature_detected!("avx512f") => {
+            Some(rate(threads, || unsafe { x86::int8_avx2() }))
+        }
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: as above.
         Precision::Bf16 if is_x86_feature_detected!("avx512bf16") => {
             Some(rate(threads, || unsafe { x86::bf16() }))
         }
@@ -90,6 +95,14 @@ mod x86 {
     pub fn int8() -> usize {
         let x = black_box(_mm512_set1_epi8(3));
         64 * chains(x, |sum| _mm512_dpbusd_epi32(sum, x, x))
+    }
+
+    /// Three instructions do what VNNI does in one. Each sum is its own operand, or the products
+    /// would be made once, outside the loop.
+    #[target_feature(enable = "avx2")]
+    pub fn int8_avx2() -> usize {
+        let x = black_box(_mm256_set1_epi8(3));
+        32 * chains(x, |sum| _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(sum, x), x)))
     }
 
     #[target_feature(enable = "avx512f,avx512bf16")]
