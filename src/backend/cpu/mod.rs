@@ -67,6 +67,7 @@ impl Kernels {
             threads: Threads::new(threads)?,
             blobs: Mutex::default(),
             unfitted: false.into(),
+            only_fits: false,
         })
     }
 
@@ -81,18 +82,23 @@ impl Kernels {
         cache: &Cache,
     ) -> Result<Model<Cpu>> {
         let file = format!("{}.weights", self.name());
-        let mut backend = self.backend(threads)?;
+        let mut backend = Cpu { only_fits: true, ..self.backend(threads)? };
         let open = |path: &_| backend.threads.run(|| store::open(path, !self.kernel.is_library()));
         backend.blobs = Mutex::new(cache.read(&file, open).unwrap_or_default());
 
         let mut model = Model::load(config, weights, backend)?;
-        if model.backend().unfitted.swap(false, Ordering::Relaxed) {
+        let is_unfitted = model.backend().unfitted.load(Ordering::Relaxed);
+        if is_unfitted {
             model.forward(sample)?;
         }
         let prepared: Blobs =
             std::mem::take(&mut model.backend().blobs.lock().unwrap_or_else(PoisonError::into_inner));
         if !prepared.is_empty() {
             cache.write(&file, |file| store::write(file, &prepared));
+        }
+        if is_unfitted {
+            drop(model);
+            model = Model::load(config, weights, Cpu { blobs: prepared.into(), ..self.backend(threads)? })?;
         }
         Ok(model)
     }

@@ -39,6 +39,9 @@ pub struct Cpu {
     pub(super) blobs: Mutex<Blobs>,
     /// Whether some int8 layer waits for its sample.
     pub(super) unfitted: AtomicBool,
+    /// Whether a layer that is fitted leaves only its blob. The library packs a copy, and all
+    /// blobs and all copies together would double a first start's memory.
+    pub(super) only_fits: bool,
 }
 
 /// A linear layer on the CPU backend. An int8 layer that was not stored is fitted to the first
@@ -71,6 +74,7 @@ impl Cpu {
     ) -> Result<Panels> {
         let packed = match linear.packed.get() {
             Some(packed) => packed,
+            None if self.only_fits => &self.prepare(linear, Some(input))?,
             None => {
                 let packed = self.prepare(linear, Some(input))?;
                 linear.packed.get_or_init(|| packed)
