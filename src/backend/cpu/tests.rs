@@ -18,7 +18,7 @@ use crate::{
 
 /// Every instruction set and precision that this CPU has, with the error that one layer may make,
 /// as a share of its output's root mean square. Rounding two normal operands to 8 bits costs about
-/// 1.2%, to 7.5 bits 1.7%, and to bf16 0.25%; each trial has two or three such layers.
+/// 1.2%, to AVX2's 7.8 bits 1.4%, and to bf16 0.25%; each trial has two or three such layers.
 fn all_kernels() -> Vec<(Kernels, f32)> {
     let limits = [(Precision::F32, 1e-5), (Precision::Bf16, 0.008), (Precision::Int8, 0.04)];
     let of_isa = |isa| limits.into_iter().filter_map(move |(p, limit)| Some((Kernels::new(isa, p)?, limit)));
