@@ -90,10 +90,10 @@ pub fn write(folder: &Path) {
         .into()
     };
 
-    let number = |class: Class| Class::ALL.iter().position(|it| *it == class);
+    let number = |class: Class| Class::ALL.iter().position(|it| *it == class).expect("ALL has every class");
     let words = [&prose.forms, &code.forms, &world.forms].into_iter().flatten().map(String::as_str);
     let classes: BTreeMap<&str, u64> = (words.chain(foreign_function.union(&jargon).copied()))
-        .filter_map(|word| Some((word, number(classify(word)?)? as u64)))
+        .filter_map(|word| classify(word).map(|class| (word, number(class) as u64)))
         .collect();
     let lexicon = fst::Map::from_iter(classes).expect("the words are sorted");
     std::fs::write(folder.join("lexicon.fst"), lexicon.as_fst().as_bytes()).expect("OUT_DIR can be written");
