@@ -4,15 +4,12 @@ use std::net::{TcpListener, TcpStream};
 
 use serde_json::json;
 
-use super::{ANSWER, Upload, refused};
+use super::{ANSWER, Upload, refused, with_silent_hub};
 use crate::support::{Server, layad, question};
 
 #[test]
 fn while_loading_it_says_so_and_can_still_be_stopped() {
-    let silent_hub = TcpListener::bind("127.0.0.1:0").unwrap();
-    let endpoint = format!("http://{}", silent_hub.local_addr().unwrap());
-    let env = [("HF_ENDPOINT", endpoint.as_str()), ("HF_HUB_OFFLINE", "0"), ("HF_HUB_ETAG_TIMEOUT", "3600")];
-    let mut server = Server::listening(&["--repo", "convaiinnovations/laya"], &env);
+    let (mut server, _hub) = with_silent_hub(Server::listening, &["--repo", "convaiinnovations/laya"], &[]);
     let health = server.get("/health");
     assert_eq!((health.status, health.json()), (503, json!({"status": "loading"})));
     let reply = server.post(ANSWER, &question());

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{ANSWER, Upload, refused};
+use super::{ANSWER, Upload, refused, with_silent_hub};
 use crate::support::{Server, many, mixed, question, with};
 
 #[test]
@@ -44,12 +44,14 @@ fn a_short_request_passes_a_huge_one_whose_work_stops_when_its_client_leaves() {
 
 #[test]
 fn small_bodies_of_very_many_options_cannot_fill_the_memory() {
-    let mut server = Server::start(&[], &[]);
+    let extra = ("LAYA_EXTRA_MODELS", r#"{"stuck": "example/stuck"}"#);
+    let (mut server, hub) = with_silent_hub(Server::start, &[], &[extra]);
     let choice = json!({"type": "choice", "criteria": (0..255).map(|i| i.to_string()).collect::<Value>()});
     let questions: Value = (0..2048).map(|i| (format!("q{i}"), choice.clone())).collect();
     let largest = json!({"state": "Late.", "questions": questions});
-    let _running = Upload::begin(&server, &largest).finish();
-    server.wait_for("its rows", |server| (server.metric("layad_queued_rows") > 0.0).then_some(()));
+    // It stays in progress, however fast the machine, because its checkpoint never arrives.
+    let _held = Upload::begin(&server, &with(largest.clone(), json!({"model": "stuck"}))).finish();
+    let _download = server.wait_for("the download", |_| hub.accept().ok());
     assert!(refused(&server.post(ANSWER, &largest), 529, "overloaded").contains("128 MiB"));
     assert_eq!(server.post(ANSWER, &question()).status, 200);
 }
