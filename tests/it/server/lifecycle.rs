@@ -9,7 +9,7 @@ use crate::support::{Server, layad, question};
 
 #[test]
 fn while_loading_it_says_so_and_can_still_be_stopped() {
-    let (mut server, _hub) = with_silent_hub(Server::listening, &["--repo", "convaiinnovations/laya"], &[]);
+    let (mut server, _hub) = with_silent_hub(&["--repo", "convaiinnovations/laya"], &[]);
     let health = server.get("/health");
     assert_eq!((health.status, health.json()), (503, json!({"status": "loading"})));
     let reply = server.post(ANSWER, &question());

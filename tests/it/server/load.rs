@@ -45,7 +45,8 @@ fn a_short_request_passes_a_huge_one_whose_work_stops_when_its_client_leaves() {
 #[test]
 fn small_bodies_of_very_many_options_cannot_fill_the_memory() {
     let extra = ("LAYA_EXTRA_MODELS", r#"{"stuck": "example/stuck"}"#);
-    let (mut server, hub) = with_silent_hub(Server::start, &[], &[extra]);
+    let (mut server, hub) = with_silent_hub(&[], &[extra]);
+    server.wait_until_ready();
     let choice = json!({"type": "choice", "criteria": (0..255).map(|i| i.to_string()).collect::<Value>()});
     let questions: Value = (0..2048).map(|i| (format!("q{i}"), choice.clone())).collect();
     let largest = json!({"state": "Late.", "questions": questions});

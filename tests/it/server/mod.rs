@@ -28,16 +28,12 @@ fn refused(reply: &Reply, status: u16, error_type: &str) -> String {
 }
 
 /// Starts a server whose Hub, also returned, never answers: what needs the Hub waits as long as a test likes.
-fn with_silent_hub(
-    start: fn(&[&str], &[(&str, &str)]) -> Server,
-    args: &[&str],
-    env: &[(&str, &str)],
-) -> (Server, TcpListener) {
+fn with_silent_hub(args: &[&str], env: &[(&str, &str)]) -> (Server, TcpListener) {
     let hub = TcpListener::bind("127.0.0.1:0").unwrap();
     hub.set_nonblocking(true).unwrap();
     let endpoint = format!("http://{}", hub.local_addr().unwrap());
     let own = [("HF_ENDPOINT", endpoint.as_str()), ("HF_HUB_OFFLINE", "0"), ("HF_HUB_ETAG_TIMEOUT", "3600")];
-    (start(args, &[&own, env].concat()), hub)
+    (Server::listening(args, &[&own, env].concat()), hub)
 }
 
 /// A request whose head and first bytes have been sent, by a client that decides when to send the rest.

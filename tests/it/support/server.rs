@@ -38,8 +38,12 @@ impl Server {
     /// Starts a server, on `tiny` unless `args` name a repo, and waits until it is ready.
     pub fn start(args: &[&str], env: &[(&str, &str)]) -> Self {
         let mut server = Self::listening(args, env);
-        server.wait_for("readiness", |server| (server.get("/health").status == 200).then_some(()));
+        server.wait_until_ready();
         server
+    }
+
+    pub fn wait_until_ready(&mut self) {
+        self.wait_for("readiness", |server| (server.get("/health").status == 200).then_some(()));
     }
 
     /// Starts a server, and waits only until it accepts connections.
