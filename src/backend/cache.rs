@@ -8,7 +8,7 @@ use std::{
 };
 
 /// Raised when a kernel's arithmetic, or the layout of prepared weights, changes within a release.
-const REVISION: u32 = 3;
+const REVISION: u32 = 4;
 /// Checkpoints whose files are kept. Each takes up to the size of its weights.
 const KEPT_CHECKPOINTS: usize = 8;
 /// After this long, a half-written file belongs to a process that was killed.

@@ -5,13 +5,15 @@
 
 use std::arch::x86_64::*;
 
-use super::block::{BLOCK, Block};
+use super::{
+    block::{BLOCK, Block},
+    int8::{RESIDUES_IN_A_BYTE, TOP_BITS},
+};
 
 const TOKENS: usize = 6;
 const VECTORS: usize = 4;
 const CACHE_LINE: usize = 64;
-/// A weight's residue has two bits, so four share a byte.
-pub(super) const RESIDUES_IN_A_BYTE: usize = 4;
+const HALF_STEP: u32 = 0x2020_2020;
 
 /// Proof that this CPU has the instruction for one kind of product.
 #[derive(Clone, Copy)]
@@ -35,7 +37,7 @@ impl Kernel {
         is_x86_feature_detected!("avx512bf16").then_some(Self(Weights::Bf16))
     }
 
-    /// The int8 kernel, for a panel that [`squeeze`] made.
+    /// The int8 kernel, for a panel that [`super::int8::squeeze`] made.
     pub fn for_residues(self) -> Self {
         assert!(self.0 == Weights::Int8);
         Self(Weights::Residues)
@@ -84,15 +86,6 @@ pub(super) fn interleave(lines: &[u32], panel: &mut [u32]) {
         }
     }
 }
-
-/// Keeps the two bits that vary, the top ones, of each byte of `residues`.
-pub(super) fn squeeze(residues: &[u32]) -> Vec<u32> {
-    let groups = residues.as_chunks::<RESIDUES_IN_A_BYTE>().0.iter();
-    groups.map(|words| words.iter().rfold(0, |bits, word| bits >> 2 | word & TOP_BITS)).collect()
-}
-
-const TOP_BITS: u32 = 0xc0c0_c0c0;
-const HALF_STEP: u32 = 0x2020_2020;
 
 struct Tile<'a> {
     lines: &'a [u32],

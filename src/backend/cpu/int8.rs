@@ -7,8 +7,7 @@
 //!
 //! Most of the error that remains comes through a few tokens of each row: the markers, which the
 //! logits are read from, and the separators, which draw much of the attention. These are refined:
-//! multiplied also by the residues that rounding left of their inputs and, in our own kernel, of the
-//! weights. The library would hold those at a byte each, which doubles a model's memory.
+//! multiplied also by the residues that rounding left of their inputs and of the weights.
 
 use rayon::prelude::*;
 use rten_simd::Isa;
@@ -39,19 +38,31 @@ impl Levels {
 
 /// The unit of a weight's residue, in steps of the weight.
 pub(super) const WEIGHT_RESIDUE: f32 = 1.0 / 256.0;
+/// A weight's residue is kept as its top two bits, and stands for the middle of what they span.
+pub(super) const RESIDUES_IN_A_BYTE: usize = 4;
+pub(super) const TOP_BITS: u32 = 0xc0c0_c0c0;
 /// With more options than this, each probability is small, and refining the markers is not worth
 /// what it costs: a refined token takes two or three times as long.
 const MOST_REFINED_MARKERS: usize = 8;
 
-/// The tokens of `batch` that are refined, ascending.
-pub(super) fn refined_tokens(batch: &Batch) -> Vec<usize> {
+/// A token that is multiplied by its input's residue.
+pub(super) struct Refined {
+    pub token: usize,
+    /// Whether it meets the weights' residues too.
+    pub is_twofold: bool,
+}
+
+/// The tokens of `batch` that are refined, ascending. Markers gain most from the weights' residues, so
+/// where those `cost_much`, they alone meet them.
+pub(super) fn refined_tokens(batch: &Batch, cost_much: bool) -> Vec<Refined> {
     let mut refined = Vec::new();
     for row in &batch.rows {
         // A separator comes just before the first marker.
         let separator = row.markers.first().map(|&first| batch.ids[first.max(row.tokens.start + 1) - 1]);
         let markers = if row.markers.len() <= MOST_REFINED_MARKERS { &row.markers[..] } else { &[] };
         let matters = |token: &usize| Some(batch.ids[*token]) == separator || markers.contains(token);
-        refined.extend(row.tokens.clone().filter(matters));
+        let refine = |token| Refined { token, is_twofold: !cost_much || markers.contains(&token) };
+        refined.extend(row.tokens.clone().filter(matters).map(refine));
     }
     refined
 }
@@ -189,6 +200,12 @@ pub(super) fn input_residue(left: &mut [Block], levels: Levels, out: &mut [u8]) 
 pub(super) fn weight_residue(left: &mut [Block], out: &mut [u8]) {
     round(left, WEIGHT_RESIDUE.recip() - 2.0, 0, out);
     out.iter_mut().for_each(|byte| *byte = *byte & 0xc0 | 0x20);
+}
+
+/// Keeps the two bits that vary of each byte of `residues`.
+pub(super) fn squeeze(residues: &[u32]) -> Vec<u32> {
+    let groups = residues.as_chunks::<RESIDUES_IN_A_BYTE>().0.iter();
+    groups.map(|words| words.iter().rfold(0, |bits, word| bits >> 2 | word & TOP_BITS)).collect()
 }
 
 /// Writes `line * scale`, rounded, plus `offset`, and leaves the rounding's error in `line`.

@@ -2,7 +2,11 @@
 
 #[cfg(target_arch = "x86_64")]
 use super::avx512;
-use super::{int8::Levels, isa::Isa, library};
+use super::{
+    int8::{Levels, RESIDUES_IN_A_BYTE},
+    isa::Isa,
+    library,
+};
 use crate::backend::Precision;
 
 #[derive(Clone, Copy)]
@@ -66,11 +70,19 @@ impl Kernel {
     /// The words that a prepared layer takes for each output: its weights, and any residues.
     pub fn words_an_output(self, inputs: usize) -> usize {
         let words = self.format().words(inputs);
-        match self {
-            #[cfg(target_arch = "x86_64")]
-            Self::Vnni(_) => words + words / avx512::RESIDUES_IN_A_BYTE,
+        match self.format() {
+            Format::Int8(_) => words + words / RESIDUES_IN_A_BYTE,
             _ => words,
         }
+    }
+
+    /// Copies `[64 outputs, words]` to `panel`, in the order that the kernel takes.
+    pub fn arrange(self, lines: &[u32], panel: &mut [u32]) {
+        #[cfg(target_arch = "x86_64")]
+        if !self.is_library() {
+            return avx512::interleave(lines, panel);
+        }
+        panel.copy_from_slice(lines);
     }
 
     /// Whether the kernel is the library's, which packs a copy of the prepared weights.

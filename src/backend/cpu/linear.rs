@@ -12,7 +12,7 @@ use super::{
     arena::{Buffer, Panels},
     block::{self, BLOCK, Block},
     epilogue::Epilogue,
-    int8,
+    int8::{self, Refined},
     isa::{Vectors, vectorised},
     kernel::{Format, Kernel},
     matrix::{Chunk, Matrix, Part, TRAILER},
@@ -43,10 +43,10 @@ pub(super) struct Packed {
 struct Wave<'a> {
     tokens: Range<usize>,
     chunks: Vec<Chunk<'a>>,
-    /// Those of `tokens` that get more than eight bits, their lines again for the weights' residues,
-    /// and those lines' own residues.
-    refined: &'a [usize],
-    refined_chunks: Vec<Chunk<'a>>,
+    /// Those of `tokens` that get more than eight bits, the lines of the twofold ones again for the
+    /// weights' residues, and the residues of all their lines.
+    refined: &'a [Refined],
+    twofold_chunks: Vec<Chunk<'a>>,
     residue_chunks: Vec<Chunk<'a>>,
 }
 
@@ -59,7 +59,13 @@ impl Packed {
 
     /// Hands `input` times the layer to `epilogue`, which writes `out`. Under int8, the ascending
     /// tokens `refined` are also multiplied by what rounding left of the operands.
-    pub fn apply(&self, input: Input, refined: &[usize], epilogue: Epilogue, out: &mut Panels) -> Result<()> {
+    pub fn apply(
+        &self,
+        input: Input,
+        refined: &[Refined],
+        epilogue: Epilogue,
+        out: &mut Panels,
+    ) -> Result<()> {
         let tokens = out.tokens;
         let mut rest: Vec<&mut [Block]> = out.blocks_mut().chunks_mut(tokens).collect();
         for first in (0..tokens).step_by(WAVE) {
@@ -102,7 +108,7 @@ impl Packed {
         &self,
         input: Input,
         tokens: Range<usize>,
-        refined: &'a [usize],
+        refined: &'a [Refined],
         buffer: &'a mut [u32],
     ) -> Wave<'a> {
         let (stride, scratch) = (self.stride, || block::zeros(input.x.width));
@@ -125,30 +131,41 @@ impl Packed {
         rayon::join(
             || all.for_each_init(scratch, |line, (index, out)| encode(line, tokens.start + index, out, None)),
             || {
-                again.for_each_init(scratch, |line, ((out, residue), &token)| {
-                    encode(line, token, out, Some(residue))
+                again.for_each_init(scratch, |line, ((out, residue), refined)| {
+                    encode(line, refined.token, out, Some(residue))
                 })
             },
         );
+        let mut end = 0;
+        for (index, _) in refined.iter().enumerate().filter(|(_, refined)| refined.is_twofold) {
+            refined_lines.copy_within(index * stride..(index + 1) * stride, end);
+            end += stride;
+        }
         let chunks = |lines: &'a [u32]| {
             lines.par_chunks(CHUNK * stride).map(|lines| self.matrix.chunk(lines, stride)).collect()
         };
-        let refined_chunks = if self.matrix.has_residues() { chunks(refined_lines) } else { Vec::new() };
-        Wave { tokens, chunks: chunks(lines), refined, refined_chunks, residue_chunks: chunks(residues) }
+        let twofold_chunks =
+            refined_lines[..end].chunks(CHUNK * stride).map(|lines| Chunk::unpacked(lines, stride)).collect();
+        Wave { tokens, chunks: chunks(lines), refined, twofold_chunks, residue_chunks: chunks(residues) }
     }
 
     /// What to add to one panel's outputs, for each refined token.
     fn refinements(&self, wave: &Wave, panel: usize) -> Vec<Block> {
-        let mut sums = vec![Block::ZERO; 2 * wave.refined.len()];
+        let twofold = wave.refined.iter().filter(|refined| refined.is_twofold).count();
+        let mut sums = vec![Block::ZERO; wave.refined.len() + twofold];
         let (of_inputs, of_weights) = sums.split_at_mut(wave.refined.len());
         for (chunk, sums) in wave.residue_chunks.iter().zip(of_inputs.chunks_mut(CHUNK)) {
             self.products(chunk, panel, Part::Weights { progress: [0, 0, 1] }, &Block::ZERO, sums);
         }
-        for (chunk, sums) in wave.refined_chunks.iter().zip(of_weights.chunks_mut(CHUNK)) {
+        for (chunk, sums) in wave.twofold_chunks.iter().zip(of_weights.chunks_mut(CHUNK)) {
             self.products(chunk, panel, Part::Residues, &Block::ZERO, sums);
         }
-        vectorised!(self.vectors, |_| block::merge(of_inputs, of_weights, |a, b| a + b
-            * int8::WEIGHT_RESIDUE));
+        let of_twofold = of_inputs.iter_mut().zip(wave.refined).filter(|(_, refined)| refined.is_twofold);
+        vectorised!(self.vectors, |_| {
+            for ((sums, _), more) in of_twofold.zip(of_weights) {
+                sums.merge(more, |sum, more| sum + more * int8::WEIGHT_RESIDUE);
+            }
+        });
         sums
     }
 
@@ -159,13 +176,13 @@ impl Packed {
         self.products(&wave.chunks[chunk], panel, weights, &self.terms.scalings[panel].bias, out);
         let first = wave.tokens.start + start;
         for index in within(wave.refined, &(first..first + out.len())) {
-            out[wave.refined[index] - first].merge(&refinements[index], |sum, more| sum + more);
+            out[wave.refined[index].token - first].merge(&refinements[index], |sum, more| sum + more);
         }
     }
 
     /// Sets `out` to `chunk` times a part of one panel, plus `bias`, in f32.
     fn products(&self, chunk: &Chunk, panel: usize, part: Part, bias: &Block, out: &mut [Block]) {
-        self.matrix.multiply(chunk, panel, part, out);
+        self.matrix.multiply(self.vectors, chunk, panel, part, out);
         let scaling = &self.terms.scalings[panel];
         vectorised!(self.vectors, |_| {
             if !matches!(self.format, Format::Int8(_)) {
@@ -184,7 +201,8 @@ impl Packed {
     }
 }
 
-/// Where the ascending `tokens` lie in `range`.
-fn within(tokens: &[usize], range: &Range<usize>) -> Range<usize> {
-    tokens.partition_point(|&token| token < range.start)..tokens.partition_point(|&token| token < range.end)
+/// Where the ascending `refined` lie in `range`.
+fn within(refined: &[Refined], range: &Range<usize>) -> Range<usize> {
+    let before = |end| refined.partition_point(|refined| refined.token < end);
+    before(range.start)..before(range.end)
 }

@@ -4,7 +4,7 @@ use rten_gemm::PackedAMatrix;
 
 #[cfg(target_arch = "x86_64")]
 use super::avx512;
-use super::{block::Block, kernel::Kernel, library, store::Blob};
+use super::{block::Block, isa::Vectors, kernel::Kernel, library, store::Blob};
 
 /// Words after each encoded line. The first holds its step, and all keep lines of 1,024 channels
 /// from landing in the same cache sets.
@@ -32,7 +32,7 @@ pub(super) enum Part {
         #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
         progress: [usize; 3],
     },
-    /// What int8's rounding left of them, if the matrix [keeps that](Matrix::has_residues).
+    /// What int8's rounding left of them.
     Residues,
 }
 
@@ -46,11 +46,15 @@ pub(super) struct Chunk<'a> {
 enum Packed {
     F32(PackedAMatrix<f32>),
     Int8(PackedAMatrix<u8>),
-    #[cfg(target_arch = "x86_64")]
     Unneeded,
 }
 
-impl Chunk<'_> {
+impl<'a> Chunk<'a> {
+    /// Lines for [`Part::Residues`], which no kernel packs. They start every `stride` words.
+    pub fn unpacked(lines: &'a [u32], stride: usize) -> Self {
+        Self { lines, stride, packed: Packed::Unneeded }
+    }
+
     /// The size of a step in each line, if they are int8.
     #[inline(always)]
     pub fn steps(&self) -> impl Iterator<Item = f32> {
@@ -61,23 +65,19 @@ impl Chunk<'_> {
 impl Matrix {
     /// The matrix that starts at byte `start` of `blob`.
     pub fn new(kernel: Kernel, inputs: usize, blob: &Blob, start: usize) -> Self {
+        let (prepared, pitch) = (&blob[start..], kernel.words_an_output(inputs));
         let matrix = match kernel {
-            Kernel::F32 => Self::F32(library::Matrix::pack(&library::F32, &blob[start..], inputs)),
-            Kernel::Int8(_) => Self::Int8(library::Matrix::pack(&library::INT8, &blob[start..], inputs)),
+            Kernel::F32 => Self::F32(library::Matrix::pack(&library::F32, prepared, inputs, pitch)),
+            Kernel::Int8(_) => Self::Int8(library::Matrix::pack(&library::INT8, prepared, inputs, pitch)),
             #[cfg(target_arch = "x86_64")]
             Kernel::Vnni(own) | Kernel::Bf16(own) => {
-                Self::Avx512 { kernel: own, blob: blob.clone(), start, pitch: kernel.words_an_output(inputs) }
+                Self::Avx512 { kernel: own, blob: blob.clone(), start, pitch }
             }
         };
         if kernel.is_library() {
             blob.release();
         }
         matrix
-    }
-
-    /// Whether, being int8, it keeps its weights' residues.
-    pub fn has_residues(&self) -> bool {
-        !matches!(self, Self::F32(_) | Self::Int8(_))
     }
 
     /// `lines` start every `stride` words.
@@ -92,10 +92,12 @@ impl Matrix {
     }
 
     /// Sets `sums` to the raw products, f32 or i32, of `chunk` and a part of one panel.
-    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-    pub fn multiply(&self, chunk: &Chunk, panel: usize, part: Part, sums: &mut [Block]) {
+    pub fn multiply(&self, vectors: Vectors, chunk: &Chunk, panel: usize, part: Part, sums: &mut [Block]) {
         match (self, &chunk.packed) {
             (Self::F32(matrix), Packed::F32(lines)) => matrix.multiply(lines, panel, sums),
+            (Self::Int8(matrix), _) if matches!(part, Part::Residues) => {
+                matrix.multiply_residues(vectors, chunk.lines, chunk.stride, panel, sums);
+            }
             (Self::Int8(matrix), Packed::Int8(lines)) => matrix.multiply(lines, panel, sums),
             #[cfg(target_arch = "x86_64")]
             (&Self::Avx512 { kernel, ref blob, start, pitch }, _) => {

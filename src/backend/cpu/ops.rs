@@ -81,7 +81,8 @@ impl Cpu {
             }
         };
         let is_int8 = matches!(linear.kernel.format(), Format::Int8(_));
-        let refined = if is_int8 { int8::refined_tokens(batch) } else { Vec::new() };
+        let refined =
+            if is_int8 { int8::refined_tokens(batch, linear.kernel.is_library()) } else { Vec::new() };
         packed.apply(input, &refined, epilogue, &mut out)?;
         Ok(out)
     }

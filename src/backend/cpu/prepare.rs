@@ -127,13 +127,11 @@ pub(super) fn prepare(
                 }
             });
         }
-        #[cfg(target_arch = "x86_64")]
-        if !kernel.is_library() {
-            let (front, back) = panel.split_at_mut(rounded.len());
-            super::avx512::interleave(&rounded, front);
-            return super::avx512::interleave(&super::avx512::squeeze(&residues), back);
+        let (front, back) = panel.split_at_mut(rounded.len());
+        kernel.arrange(&rounded, front);
+        if let Format::Int8(_) = format {
+            kernel.arrange(&int8::squeeze(&residues), back);
         }
-        panel.copy_from_slice(&rounded);
     });
     weights.weight.release();
     Ok(Blob::new(blob.make_read_only().map_err(candle_core::Error::from)?))

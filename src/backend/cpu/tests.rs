@@ -61,7 +61,7 @@ fn every_operation_matches_its_plain_twin() {
 }
 
 #[test]
-fn refined_tokens_have_less_error_than_the_others() {
+fn refined_tokens_have_under_half_the_error_of_the_others() {
     let Checkpoint { mut config, weights, .. } = Checkpoint::tiny();
     // One layer in which each token sees only itself, so that no error passes between tokens.
     (config.encoder.sliding, config.encoder.window) = (vec![true], 0);
@@ -78,9 +78,7 @@ fn refined_tokens_have_less_error_than_the_others() {
                 .sum::<f32>()
         };
         let (refined, others) = (error([4, 5, 20, 40]), error([3, 6, 21, 41]));
-        // Where only inputs have residues, one of two like errors remains: 1/√2 of both.
-        let share = if kernels.kernel.is_library() { 0.8 } else { 0.5 };
-        assert!(refined <= share * others, "{}: {refined} against {others}", kernels.name());
+        assert!(refined <= 0.5 * others, "{}: {refined} against {others}", kernels.name());
     }
 }
 
@@ -95,7 +93,7 @@ fn the_largest_inputs_do_not_overflow_narrow_weights() {
         (0..=index).for_each(|at| line[at % 4].0[at] = random.f32() - 0.5);
         int8::quantise_weights(rten_simd::isa::GenericIsa::new(), &mut line, levels, out);
     }
-    let matrix = library::Matrix::pack(&library::INT8, weights.as_flattened(), INPUTS);
+    let matrix = library::Matrix::pack(&library::INT8, weights.as_flattened(), INPUTS, INPUTS / 4);
     let (largest, mut sums) = (2 * levels.input, [Block::ZERO]);
     let line = [u32::from_ne_bytes([largest; 4]); INPUTS / 4];
     matrix.multiply(&matrix.pack_lines(&line, line.len()), 0, &mut sums);
@@ -103,6 +101,29 @@ fn the_largest_inputs_do_not_overflow_narrow_weights() {
         let products = line.map(|weight| i32::from(weight as i8) * i32::from(largest));
         assert!(products.chunks(2).all(|pair| i16::try_from(pair[0] + pair[1]).is_ok()));
         assert_eq!(sum.to_bits() as i32, products.iter().sum::<i32>());
+    }
+}
+
+#[test]
+fn squeezed_residues_give_the_exact_sums_for_any_input() {
+    const INPUTS: usize = 9 * BLOCK;
+    let mut random = fastrand::Rng::with_seed(2);
+    let mut residue = || [-96, -32, 32, 96][random.usize(..4)];
+    let residues: Vec<i8> = (0..BLOCK * INPUTS).map(|_| residue()).collect();
+    let squeezed = int8::squeeze(&bytemuck::pod_collect_to_vec(&residues));
+    let panel = [&[0; BLOCK * INPUTS], bytemuck::cast_slice::<_, u8>(&squeezed)].concat();
+    let matrix = library::Matrix::pack(&library::INT8, &panel, INPUTS, panel.len() / (4 * BLOCK));
+    let lines = [[u8::MAX; INPUTS], [0; INPUTS].map(|_| random.u8(..))];
+    let words: Vec<u32> = bytemuck::pod_collect_to_vec(lines.as_flattened());
+    for vectors in Isa::available().filter_map(Isa::vectors) {
+        let mut sums = [Block::ZERO; 2];
+        matrix.multiply_residues(vectors, &words, INPUTS / 4, 0, &mut sums);
+        for (line, sums) in lines.iter().zip(sums) {
+            let dot =
+                |output: &[i8]| output.iter().zip(line).map(|(&r, &x)| i32::from(r) * i32::from(x)).sum();
+            let expected: Vec<i32> = residues.chunks(INPUTS).map(dot).collect();
+            assert_eq!(sums.0.map(|sum| sum.to_bits() as i32), *expected);
+        }
     }
 }
 
