@@ -27,6 +27,8 @@ pub struct Check {
     pub precision: Precision,
     /// The mean gap between its probabilities and f32's, or why it could not run.
     pub gap: Result<f32, String>,
+    /// The standard error of that mean.
+    pub standard_error: f32,
 }
 
 impl Check {
@@ -41,7 +43,9 @@ impl Check {
 
     /// Whether the path may serve.
     pub fn passed(&self) -> bool {
-        self.gap.as_ref().is_ok_and(|gap| *gap <= self.limit())
+        // A few rows make most of int8's gap, so a checkpoint that it suits badly can have a lucky mean.
+        let margin = if self.precision == Precision::Int8 { self.standard_error } else { 0.0 };
+        self.gap.as_ref().is_ok_and(|gap| gap + margin <= self.limit())
     }
 }
 
@@ -51,7 +55,8 @@ impl fmt::Display for Check {
         let verdict = if self.passed() { "passes" } else { "fails" };
         match &self.gap {
             Ok(gap) => {
-                write!(f, "{verdict} the self-check: mean gap to f32 {gap:.4}, limit {}", self.limit())
+                let (error, limit) = (self.standard_error, self.limit());
+                write!(f, "{verdict} the self-check: mean gap to f32 {gap:.4} ± {error:.4}, limit {limit}")
             }
             Err(cause) => write!(f, "cannot run: {cause}"),
         }
@@ -75,7 +80,12 @@ impl<'a> Judge<'a> {
     pub fn first_sound<'c>(&self, candidates: impl IntoIterator<Item = Candidate<'c>>) -> Result<Loaded> {
         let mut checks = Vec::new();
         for Candidate { mut report, is_exact, load } in candidates {
-            let mut check = Check { path: report.path.clone(), precision: report.precision, gap: Ok(0.0) };
+            let mut check = Check {
+                path: report.path.clone(),
+                precision: report.precision,
+                gap: Ok(0.0),
+                standard_error: 0.0,
+            };
             let outcome = if is_exact { load().map(Some) } else { self.judge(&mut check, &report, load) };
             match outcome {
                 Ok(Some(model)) => {
@@ -104,9 +114,9 @@ impl<'a> Judge<'a> {
     ) -> Result<Option<Box<dyn Forward>>> {
         let file =
             format!("{}-{}-{:08x}.gap", check.path, check.precision, crc32fast::hash(hardware.as_bytes()));
-        let parse = |path: &_| Ok(serde_json::from_slice::<f32>(&std::fs::read(path)?)?);
-        if let Some(gap) = self.cache.read(&file, parse) {
-            check.gap = Ok(gap);
+        let parse = |path: &_| Ok(serde_json::from_slice::<(f32, f32)>(&std::fs::read(path)?)?);
+        if let Some((gap, error)) = self.cache.read(&file, parse) {
+            (check.gap, check.standard_error) = (Ok(gap), error);
             return check.passed().then(load).transpose();
         }
 
@@ -116,8 +126,9 @@ impl<'a> Judge<'a> {
         let mut model = load()?;
         let found = self.probes.probabilities(&mut *model, *batch_tokens)?;
         let gap = mean_gap(&found, expected);
-        self.cache.write(&file, |file| write!(file, "{gap}"));
-        check.gap = Ok(gap);
+        let error = standard_error(&found, expected, self.probes.rows.iter().map(|row| row.markers.len()));
+        self.cache.write(&file, |file| write!(file, "[{gap}, {error}]"));
+        (check.gap, check.standard_error) = (Ok(gap), error);
         Ok(check.passed().then_some(model))
     }
 
@@ -136,6 +147,15 @@ impl<'a> Judge<'a> {
 pub fn mean_gap(found: &[f32], expected: &[f32]) -> f32 {
     let gap: f32 = found.iter().zip(expected).map(|(found, expected)| (found - expected).abs()).sum();
     if found.len() == expected.len() { (gap / expected.len() as f32).min(1.0) } else { 1.0 }
+}
+
+/// The standard error of [`mean_gap`]. The probabilities of one row, which has so many `options`, move
+/// together, so each row counts as one sample.
+fn standard_error(found: &[f32], expected: &[f32], options: impl Iterator<Item = usize>) -> f32 {
+    let mean = mean_gap(found, expected);
+    let mut excesses = found.iter().zip(expected).map(|(found, expected)| (found - expected).abs() - mean);
+    let squares: f32 = options.map(|count| excesses.by_ref().take(count).sum::<f32>().powi(2)).sum();
+    (squares.sqrt() / expected.len() as f32).min(1.0)
 }
 
 #[cfg(test)]
@@ -202,6 +222,23 @@ mod tests {
             assert_eq!(report.checks[2].to_string(), "broken in f16 cannot run: no kernel");
             assert_eq!(loads.take(), expected_loads);
         }
+    }
+
+    #[test]
+    fn int8_does_not_pass_on_a_mean_that_one_row_decides() {
+        let check = |precision, gaps: [f32; 4]| {
+            let (found, expected) = (gaps.map(|gap| [0.5 + gap, 0.5 - gap]).concat(), [0.5; 8]);
+            let standard_error = standard_error(&found, &expected, [2; 4].into_iter());
+            Check { path: "path".into(), precision, gap: Ok(mean_gap(&found, &expected)), standard_error }
+        };
+        assert!(check(Precision::Int8, [0.016; 4]).passed());
+        // These four have a mean of 0.016 and a deviation of 0.016 · √3, which is divided by √4.
+        let uneven = [0.0, 0.064, 0.0, 0.0];
+        assert_eq!(
+            check(Precision::Int8, uneven).to_string(),
+            "path in int8 fails the self-check: mean gap to f32 0.0160 ± 0.0139, limit 0.02"
+        );
+        assert!(check(Precision::Bf16, uneven).passed());
     }
 
     #[test]

@@ -72,6 +72,7 @@ fn describe(LoadedCheckpoint { name, revision, report }: &LoadedCheckpoint) -> V
             "path": check.path,
             "precision": check.precision.to_string(),
             "mean_gap": check.gap.as_ref().ok(),
+            "standard_error": check.gap.is_ok().then_some(check.standard_error),
             "passed": check.passed(),
             "verdict": check.to_string(),
         })
